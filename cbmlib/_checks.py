@@ -1,0 +1,58 @@
+"""Argument checks of the core. None reads a tensor's values, which would sync with the host."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+from torch import Tensor
+
+
+def check_integer(name: str, value: object, low: int, high: float = math.inf) -> int:
+    allowed = f"an integer of at least {low}" if high == math.inf else f"an integer in [{low}, {high}]"
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be {allowed}, got {value!r}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be {allowed}, got {value!r}")
+    return int(value)
+
+
+def check_number(name: str, value: object, low: float, high: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number in [{low}, {high}], got {value!r}")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{name} must be a number in [{low}, {high}], got {value!r}")
+    return float(value)
+
+
+def check_positive(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number above 0, got {value!r}")
+    if not float(value) > 0:
+        raise ValueError(f"{name} must be a number above 0, got {value!r}")
+    return float(value)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
+
+
+def check_images(images: Tensor) -> None:
+    check_tensor("images", images)
+    if images.ndim not in (4, 5) or 0 in images.shape[1:]:
+        raise ValueError(f"images must have shape (B, C, H, W) or (B, C, D, H, W), got {tuple(images.shape)}")
+
+
+def check_grid(grid: object, images: Tensor) -> tuple[int, ...]:
+    """Return one patch count per spatial axis of `images`."""
+    check_images(images)
+    sides = images.shape[2:]
+    counts = grid if isinstance(grid, (tuple, list)) else [grid] * len(sides)
+    if len(counts) != len(sides):
+        raise ValueError(f"grid must be one integer or {len(sides)} of them, got {grid!r}")
+    return tuple(check_integer("grid", n, 1, side) for n, side in zip(counts, sides, strict=True))

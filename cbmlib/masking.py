@@ -1,0 +1,227 @@
+"""Patch saliency (Eq. 1-4) and masking (Algorithm 1), for batches of images or volumes."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cbmlib._checks import (
+    check_choice,
+    check_grid,
+    check_images,
+    check_integer,
+    check_number,
+    check_tensor,
+)
+from cbmlib.schedules import check_ratios
+
+Grid = int | Sequence[int]
+
+_SAME_WIDTH_INTEGER = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def gradient_magnitude(images: Tensor, *, mode: str = "grey") -> Tensor:
+    """Return the Sobel magnitude of each pixel, (B, H, W) or (B, D, H, W), in float32.
+
+    "grey" converts to grey first, as the paper says. "channels" averages the channels'
+    magnitudes, as the authors' code does.
+    """
+    check_images(images)
+    check_choice("mode", mode, ("grey", "channels"))
+    planes = images.detach().float()
+    if mode == "grey" and planes.shape[1] == 3:
+        red, green, blue = planes.split(1, dim=1)
+        planes = (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    elif mode == "grey":
+        planes = planes.mean(1, keepdim=True)
+    magnitude = _sobel_magnitude(planes.contiguous())
+    return magnitude[:, 0] if magnitude.shape[1] == 1 else magnitude.mean(1)
+
+
+def patch_saliency(images: Tensor, grid: Grid = 4, *, mode: str = "grey") -> Tensor:
+    """Return each patch's masking probability, (B, patches), in row-major order.
+
+    Rows sum to 1, and a flat image gets uniform probabilities.
+    """
+    counts = check_grid(grid, images)
+    means = gradient_magnitude(images, mode=mode)
+    with without_autocast(images.device):
+        for count in reversed(counts):
+            patch = _patch_of_pixel(means.shape[-1], count, images.device)
+            members = patch[:, None] == torch.arange(count, device=images.device)
+            means = (means @ (members / members.sum(0)).float()).movedim(-1, 1)
+    means = means.flatten(1)
+    total = means.sum(1, keepdim=True)
+    return torch.where(total > 0, means / total, 1 / means.shape[1])
+
+
+def mask_patches(
+    images: Tensor,
+    ratio: float,
+    grid: Grid = 4,
+    probabilities: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    *,
+    replacement: bool = False,
+) -> Tensor:
+    """Return a copy of `images` with floor(patches * ratio) patches of each set to 0.
+
+    `probabilities` holds non-negative weights, (B, patches) or (patches,), and defaults to
+    `patch_saliency`. With `replacement` a patch can be drawn twice, so fewer may be hidden.
+    """
+    counts = check_grid(grid, images)
+    shape = (len(images), math.prod(counts))
+    hidden = hidden_count(shape[1], ratio)
+    if probabilities is None:
+        probabilities = patch_saliency(images, counts)
+    check_tensor("probabilities", probabilities)
+    if probabilities.shape not in (shape, shape[1:]):
+        raise ValueError(
+            f"probabilities must have shape {shape} or {shape[1:]}, got {tuple(probabilities.shape)}"
+        )
+    weights = probabilities.to(images.device, torch.float32).expand(shape)
+    noise = _uniform_noise(shape, images.device, generator)
+    return _hide(images, _choose(weights, hidden, noise, replacement), counts)
+
+
+class SaliencyMasker(nn.Module):
+    """Hide `ratios[epoch]` of each image's patches in training; the identity in eval mode.
+
+    `saliency` is "grey", "channels" (see `gradient_magnitude`) or "uniform".
+    """
+
+    hidden_counts: Tensor
+
+    def __init__(
+        self,
+        ratios: Iterable[float],
+        grid: Grid = 4,
+        *,
+        saliency: str = "grey",
+        replacement: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        check_choice("saliency", saliency, ("grey", "channels", "uniform"))
+        self.ratios = check_ratios(ratios)
+        self.grid: Grid
+        if isinstance(grid, (tuple, list)):
+            if len(grid) not in (2, 3):
+                raise ValueError(f"grid must be one integer, or 2 or 3 of them, got {grid!r}")
+            self.grid = tuple(check_integer("grid", count, 1) for count in grid)
+        else:
+            self.grid = check_integer("grid", grid, 1)
+        self.saliency, self.replacement, self.generator = saliency, replacement, generator
+        # For images and for volumes. A tensor, so that a new epoch needs no recompilation.
+        self.register_buffer("hidden_counts", torch.zeros(2, dtype=torch.long), persistent=False)
+        self.set_epoch(0)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Move to the 0-based `epoch` of the schedule."""
+        self.epoch = check_integer("epoch", epoch, 0, len(self.ratios) - 1)
+        counts = [hidden_count(self.patches(axes), self.ratio) for axes in (2, 3)]
+        self.hidden_counts.copy_(torch.tensor(counts))
+
+    @property
+    def ratio(self) -> float:
+        return self.ratios[self.epoch]
+
+    def patches(self, axes: int) -> int:
+        return self.grid**axes if isinstance(self.grid, int) else math.prod(self.grid)
+
+    def forward(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Mask `images`. `noise`, (B, patches) in [0, 1), stands in for the random draw."""
+        if not self.training:
+            return images
+        counts = check_grid(self.grid, images)
+        if noise is None:
+            noise = _uniform_noise((len(images), math.prod(counts)), images.device, self.generator)
+        if self.saliency == "uniform":
+            weights = torch.ones_like(noise)
+        else:
+            weights = patch_saliency(images, counts, mode=self.saliency)
+        hidden = self.hidden_counts[len(counts) - 2]
+        return _hide(images, _choose(weights, hidden, noise, self.replacement), counts)
+
+    def extra_repr(self) -> str:
+        return f"grid={self.grid}, saliency={self.saliency}, epoch={self.epoch}, ratio={self.ratio:.3g}"
+
+
+def hidden_count(patches: int, ratio: float) -> int:
+    """Return floor(patches * ratio), safe against round-off: 100 * 0.29 gives 29."""
+    # The margin covers a ratio that has passed through float32.
+    return min(patches, math.floor(patches * check_number("ratio", ratio, 0, 1) * (1 + 1e-7)))
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
+def _sobel_magnitude(planes: Tensor) -> Tensor:
+    axes = range(2, planes.ndim)
+    if min(planes.shape[2:]) > 1:
+        padded = F.pad(planes, [1, 1] * len(axes), mode="reflect")
+    else:  # A side of one pixel has nothing to mirror; repeated, it has no gradient either.
+        doubled = planes.expand(-1, -1, *[max(side, 2) for side in planes.shape[2:]])
+        return _sobel_magnitude(doubled)[tuple(slice(side) for side in planes.shape)]
+    squares = None
+    for derived in axes:
+        # Differences, not a convolution: flat regions come out as exactly 0.
+        side = planes.shape[derived]
+        gradient = padded.narrow(derived, 2, side) - padded.narrow(derived, 0, side)
+        for axis in axes:
+            if axis != derived:
+                before, at, after = (gradient.narrow(axis, i, planes.shape[axis]) for i in range(3))
+                gradient = (before + after).add_(at, alpha=2)
+        squares = gradient.mul_(gradient) if squares is None else squares.addcmul_(gradient, gradient)
+    assert squares is not None
+    return squares.sqrt_()
+
+
+def _patch_of_pixel(side: int, count: int, device: torch.device) -> Tensor:
+    """Patch i starts at floor(i * side / count), so every pixel is in exactly one."""
+    return torch.arange(count - 1, count * side + count - 1, count, device=device) // side
+
+
+def _uniform_noise(shape: tuple[int, int], device: torch.device, generator: torch.Generator | None) -> Tensor:
+    if generator is None:
+        return torch.rand(shape, device=device)
+    return torch.rand(shape, device=generator.device, generator=generator).to(device)
+
+
+def _choose(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool) -> Tensor:
+    """Return which patches to hide, (B, patches) booleans."""
+    taken = (torch.arange(noise.shape[1], device=noise.device) < count).expand_as(noise)
+    if replacement:
+        bounds = torch.where(weights.sum(1, keepdim=True) > 0, weights, 1).cumsum(1)
+        drawn = torch.searchsorted(bounds, noise * bounds[:, -1:], right=True)
+        drawn = drawn.clamp(max=noise.shape[1] - 1)
+        return torch.zeros_like(noise).scatter_add(1, drawn, taken.to(noise.dtype)) > 0
+    # An exponential race equals drawing one by one. Weightless patches finish last, in random order.
+    speed = torch.where(weights > 0, weights / -noise.log(), noise - 1)
+    return torch.zeros_like(taken).scatter(1, speed.argsort(dim=1, descending=True), taken)
+
+
+def _hide(images: Tensor, hidden: Tensor, counts: tuple[int, ...]) -> Tensor:
+    integer = _SAME_WIDTH_INTEGER[images.element_size()]
+    kept_bits = (hidden.to(integer) - 1).reshape(len(images), 1, *counts)
+    # Where the grid divides the first axis, that axis is broadcast and no full-size mask is built.
+    banded = images.shape[2] % counts[0] == 0
+    for axis in range(images.ndim - 1, 2 if banded else 1, -1):
+        shape = [*kept_bits.shape[:axis], images.shape[axis], *kept_bits.shape[axis + 1 :]]
+        patch = _patch_of_pixel(images.shape[axis], counts[axis - 2], images.device)
+        patch = patch.reshape(-1, *[1] * (images.ndim - axis - 1))
+        kept_bits = kept_bits.gather(axis, patch.expand(shape))
+    if images.stride(1) == 1:  # Channels-last vectorises only against a mask laid out alike.
+        channels = [kept_bits[:, 0]] * images.shape[1]
+        kept_bits = torch.stack(channels, dim=-1).movedim(-1, 1)
+    if banded:
+        images, kept_bits = images.unflatten(2, (counts[0], -1)), kept_bits.unsqueeze(3)
+    if images.requires_grad or torch.compiler.is_compiling():
+        masked = images.masked_fill(kept_bits == 0, 0)
+    else:  # As fast as multiplying, and it clears NaN and infinity too.
+        masked = (images.view(integer) & kept_bits).view(images.dtype)
+    return masked.flatten(2, 3) if banded else masked
