@@ -1,0 +1,1 @@
+"""Training one run. Nothing here knows about tables or the store."""
