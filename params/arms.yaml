@@ -1,0 +1,34 @@
+# An arm is one way of training: regimes, applied in order, and the settings that define it.
+# Any name here works in REGIMES. Arms whose settings come out equal share their runs.
+conventional: {label: Conventional}
+cbs: {label: CBS, regimes: [cbs]}
+lscl: {label: LSCL, regimes: [lscl]}
+lerac: {label: LeRaC, regimes: [lerac]}
+efficienttrain: {label: EfficientTrain, regimes: [efficienttrain]}
+cbm: {label: CBM, regimes: [cbm]}
+
+constant: {label: Constant masking, regimes: [cbm], set: {cbm.schedule: constant}}
+linear: {label: Linear, regimes: [cbm], set: {cbm.schedule: linear}}
+log: {label: Log (printed), regimes: [cbm], set: {cbm.schedule: log}}
+log_released: {label: Log (released), regimes: [cbm], set: {cbm.schedule: log_released}, published_as: log}
+exp: {label: Exp (printed), regimes: [cbm], set: {cbm.schedule: exp}}
+exp_released: {label: Exp (released), regimes: [cbm], set: {cbm.schedule: exp_released}, published_as: exp}
+linear_repeat: {label: Linear repeat (CBM), regimes: [cbm], published_as: cbm}
+uniform: {label: Uniform masking, regimes: [cbm], set: {cbm.saliency: uniform}}
+
+cutmix_constant: {label: "CutMix, constant", regimes: [cutmix], set: {cutmix.schedule: constant}}
+cutmix_linear: {label: "CutMix, linear", regimes: [cutmix], set: {cutmix.schedule: linear}}
+cutmix: {label: "CutMix, linear repeat", regimes: [cutmix]}
+both_constant: {label: "CutMix + masking, constant", regimes: [cutmix, cbm], set: {cutmix.schedule: constant, cbm.schedule: constant}}
+both_linear: {label: "CutMix + masking, linear", regimes: [cutmix, cbm], set: {cutmix.schedule: linear, cbm.schedule: linear}}
+both: {label: "CutMix + masking, linear repeat", regimes: [cutmix, cbm]}
+
+conventional_augmented: {label: "Conventional, crop and flip", set: {augmentation: crop_flip}}
+cbm_augmented: {label: "CBM, crop and flip", regimes: [cbm], set: {augmentation: crop_flip}, baseline: conventional_augmented}
+
+paced: {label: Paced learning alone, regimes: [pspd], set: {pspd.gamma: 0}}
+self_distillation: {label: Self-distillation, regimes: [pspd], set: {pspd.mode: none}}
+pspd: {label: PSPD, regimes: [pspd]}
+pspd_hard: {label: PSPD hard, regimes: [pspd], set: {pspd.mode: hard}}
+pspd_soft: {label: PSPD soft, regimes: [pspd], set: {pspd.mode: soft}}
+cbm+pspd: {label: CBM + PSPD, regimes: [cbm, pspd]}

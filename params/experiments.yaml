@@ -1,0 +1,91 @@
+# What each notebook runs at the paper's scale. A profile names substitutes for what it cannot offer.
+table2:
+  title: "Table 2: test accuracy under six training regimes"
+  models: [resnet18, wide_resnet, cvt13]
+  datasets: [cifar10, cifar100, tiny_imagenet, food101]
+  arms: [conventional, cbs, lscl, lerac, efficienttrain, cbm]
+table3:
+  title: "Table 3: object detection, mAP at IoU 0.5"
+  models: [yolov5s]
+  datasets: [voc]
+  arms: [conventional, cbs, lscl, lerac, efficienttrain, cbm]
+  metrics: [map50, map50_voc]
+table4:
+  title: "Table 4: masking schedules"
+  models: [resnet18, wide_resnet, cvt13]
+  datasets: [cifar10, cifar100, tiny_imagenet]
+  arms: [conventional, constant, linear, log, log_released, exp, exp_released, linear_repeat]
+  note: The paper has one Log and one Exp row; each stands beside both formulas.
+table5:
+  title: "Table 5: gradient masking and curriculum, on and off"
+  models: [resnet18, wide_resnet, cvt13]
+  datasets: [cifar100]
+  arms: [conventional, constant, uniform, cbm]
+  note: Constant masking has gradients and no curriculum; uniform masking has the curriculum and no gradients.
+table6:
+  title: "Table 6: CutMix, masking and both, under three schedules"
+  models: [cvt13]
+  datasets: [cifar100]
+  arms: [conventional, cutmix_constant, cutmix_linear, cutmix, constant, linear, linear_repeat, both_constant, both_linear, both]
+table7:
+  title: "Table 7: a vision transformer"
+  models: [vit]
+  datasets: [cifar10]
+  arms: [conventional, cbm]
+table8:
+  title: "Table 8: top-1 and top-5 accuracy beside CL-MAE"
+  models: [cvt13]
+  datasets: [architectural_heritage, sea_animals, sport_balls]
+  arms: [cbm]
+  metrics: [accuracy, top5]
+  note: CL-MAE's rows are quoted, not run; they come from linear probing, where CBM fine-tunes.
+figure3:
+  title: "Figure 3: the grid of patches"
+  models: [cvt13]
+  datasets: [cifar100]
+  arms: [conventional]
+  sweep: {setting: cbm.grid, label: Patches per side, values: [2, 4, 8, 16]}
+figure4:
+  title: "Figure 4: the maximum masking ratio"
+  models: [cvt13]
+  datasets: [cifar100]
+  arms: [conventional]
+  sweep: {setting: cbm.max_ratio, label: Maximum ratio, values: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8]}
+figure5:
+  title: "Figure 5: the period of linear repeat"
+  models: [cvt13]
+  datasets: [cifar100]
+  arms: [conventional]
+  # The released ramp exists for a period of 5 only, so every point uses the formula.
+  sweep: {setting: cbm.period, label: Period in epochs, values: [2, 4, 5, 8, 10, 20], set: {cbm.schedule: linear_repeat}}
+figure6:
+  title: "Figure 6: test images on which the regimes disagree"
+  models: [resnet18]
+  datasets: [tiny_imagenet]
+  arms: [conventional, cbs, lerac, cbm]
+figure7:
+  title: "Figure 7: each regime's detections"
+  models: [yolov5s]
+  datasets: [voc]
+  arms: [conventional, cbs, lscl, lerac, efficienttrain, cbm]
+  metrics: [map50, map50_voc]
+augmentation:
+  title: "Augmentation: CBM with and without random crop and flip"
+  models: [resnet18]
+  datasets: [cifar10, cifar100]
+  arms: [conventional, cbm, conventional_augmented, cbm_augmented]
+  note: The paper has no runs with crop and flip.
+pspd:
+  title: "PSPD: self-paced learning and distillation"
+  models: [resnet18]
+  datasets: [cifar10]
+  arms: [conventional, paced, self_distillation, pspd_hard, pspd_soft, cbm+pspd]
+  metrics: [accuracy, auc, ece, nll, sensitivity, specificity]
+compare:
+  title: Does CBM help on this data?
+  models: [resnet18]
+  arms: [conventional, constant, uniform, cbm]
+compare_search:
+  title: Search for the maximum ratio and the grid, on the validation split
+  models: [resnet18]
+  search: {cbm.max_ratio: [0.2, 0.4, 0.6, 0.8], cbm.grid: [2, 4, 8]}

@@ -1,0 +1,31 @@
+note: A reduced protocol, with a subset of the training data and a short schedule; its figures are not comparable with the published ones.
+evidence: true
+seeds: [0, 1, 2]
+substitutes:
+  wide_resnet: resnet18
+  cvt13: resnet18
+  vit: vit_mini
+  yolov5s: yolov5n
+  cifar100: cifar10
+  tiny_imagenet: cifar10
+  food101: cifar10
+  architectural_heritage: cifar10
+  sea_animals: cifar10
+  sport_balls: cifar10
+rules:
+  - set: {epochs: 30, evaluate_every: 5, precision: fp32}
+  - datasets: [cifar10, cifar100, tiny_imagenet, food101, architectural_heritage, sea_animals, sport_balls]
+    set: {train_images: 5000}
+  - models: [resnet18, wide_resnet, resnet18_3d, resnet50_3d, resnet101_3d]
+    set: {width: 0.25}
+  - models: [resnet18, wide_resnet, timm]
+    set: {rate_drops: [0.6, 0.85]}
+  - models: [resnet18, wide_resnet]
+    datasets: [own]
+    set: {side: 32}
+  - models: [cvt13, timm_pretrained]
+    set: {side: 64, epochs: 10}
+  - datasets: [volumes]
+    set: {volume_shape: [48, 56, 48], volume_fit: resize, learning_rate: 1e-3, batch_size: 16}
+  - datasets: [detection]
+    set: {side: 256, batch_size: 16, train_images: 500, test_images: 500}
