@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -48,11 +47,8 @@ def patch_saliency(images: Tensor, grid: Grid = 4, *, mode: str = "grey") -> Ten
     """
     counts = check_grid(grid, images)
     means = gradient_magnitude(images, mode=mode)
-    with without_autocast(images.device):
-        for count in reversed(counts):
-            patch = _patch_of_pixel(means.shape[-1], count, images.device)
-            members = patch[:, None] == torch.arange(count, device=images.device)
-            means = (means @ (members / members.sum(0)).float()).movedim(-1, 1)
+    for axis, count in enumerate(counts, 1):
+        means = _patch_means(means, axis, count)
     means = means.flatten(1)
     total = means.sum(1, keepdim=True)
     return torch.where(total > 0, means / total, 1 / means.shape[1])
@@ -73,7 +69,7 @@ def mask_patches(
     `patch_saliency`. With `replacement` a patch can be drawn twice, so fewer may be hidden.
     """
     counts = check_grid(grid, images)
-    shape = (len(images), math.prod(counts))
+    shape = (images.shape[0], math.prod(counts))
     hidden = hidden_count(shape[1], ratio)
     if probabilities is None:
         probabilities = patch_saliency(images, counts)
@@ -82,9 +78,9 @@ def mask_patches(
         raise ValueError(
             f"probabilities must have shape {shape} or {shape[1:]}, got {tuple(probabilities.shape)}"
         )
-    weights = probabilities.to(images.device, torch.float32).expand(shape)
+    weights = probabilities.to(images.device, torch.float32)
     noise = _uniform_noise(shape, images.device, generator)
-    return _hide(images, _choose(weights, hidden, noise, replacement), counts)
+    return _hide(images, _draw(weights, hidden, noise, replacement), counts)
 
 
 class SaliencyMasker(nn.Module):
@@ -144,7 +140,7 @@ class SaliencyMasker(nn.Module):
         else:
             weights = patch_saliency(images, counts, mode=self.saliency)
         hidden = self.hidden_counts[len(counts) - 2]
-        return _hide(images, _choose(weights, hidden, noise, self.replacement), counts)
+        return _hide(images, _draw(weights, hidden, noise, self.replacement), counts)
 
     def extra_repr(self) -> str:
         return f"grid={self.grid}, saliency={self.saliency}, epoch={self.epoch}, ratio={self.ratio:.3g}"
@@ -154,10 +150,6 @@ def hidden_count(patches: int, ratio: float) -> int:
     """Return floor(patches * ratio), safe against round-off: 100 * 0.29 gives 29."""
     # The margin covers a ratio that has passed through float32.
     return min(patches, math.floor(patches * check_number("ratio", ratio, 0, 1) * (1 + 1e-7)))
-
-
-def without_autocast(device: torch.device) -> AbstractContextManager[object]:
-    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 def _sobel_magnitude(planes: Tensor) -> Tensor:
@@ -181,6 +173,17 @@ def _sobel_magnitude(planes: Tensor) -> Tensor:
     return squares.sqrt_()
 
 
+def _patch_means(values: Tensor, axis: int, count: int) -> Tensor:
+    """Average `values` over each of `count` patches along `axis`."""
+    side = values.shape[axis]
+    if side % count == 0:
+        return values.unflatten(axis, (count, -1)).mean(axis + 1)
+    patch = _patch_of_pixel(side, count, values.device)
+    sizes = (torch.arange(count + 1, device=values.device) * side // count).diff()
+    sums = torch.zeros_like(values.narrow(axis, 0, count)).index_add_(axis, patch, values)
+    return sums / sizes.reshape(-1, *[1] * (values.ndim - axis - 1))
+
+
 def _patch_of_pixel(side: int, count: int, device: torch.device) -> Tensor:
     """Patch i starts at floor(i * side / count), so every pixel is in exactly one."""
     return torch.arange(count - 1, count * side + count - 1, count, device=device) // side
@@ -192,36 +195,48 @@ def _uniform_noise(shape: tuple[int, int], device: torch.device, generator: torc
     return torch.rand(shape, device=generator.device, generator=generator).to(device)
 
 
-def _choose(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool) -> Tensor:
-    """Return which patches to hide, (B, patches) booleans."""
-    taken = (torch.arange(noise.shape[1], device=noise.device) < count).expand_as(noise)
+def _draw(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool) -> Tensor:
+    """Return the patches to hide, (B, draws). An index one past the last patch stands for none."""
+    patches = noise.shape[1]
+    draws = count if isinstance(count, int) else patches
     if replacement:
+        weights = weights.expand_as(noise)
         bounds = torch.where(weights.sum(1, keepdim=True) > 0, weights, 1).cumsum(1)
-        drawn = torch.searchsorted(bounds, noise * bounds[:, -1:], right=True)
-        drawn = drawn.clamp(max=noise.shape[1] - 1)
-        return torch.zeros_like(noise).scatter_add(1, drawn, taken.to(noise.dtype)) > 0
-    # An exponential race equals drawing one by one. Weightless patches finish last, in random order.
-    speed = torch.where(weights > 0, weights / -noise.log(), noise - 1)
-    return torch.zeros_like(taken).scatter(1, speed.argsort(dim=1, descending=True), taken)
+        drawn = torch.searchsorted(bounds, noise[:, :draws] * bounds[:, -1:], right=True).clamp(
+            max=patches - 1
+        )
+    else:
+        # An exponential race equals drawing one by one. Weightless patches finish last, in random order.
+        drawn = noise.log().div_(weights.clamp_min(1e-36)).topk(draws, sorted=draws == patches).indices
+    if isinstance(count, int):
+        return drawn
+    # A count on the device cannot size a tensor, so the surplus draws are voided.
+    return torch.where(torch.arange(patches, device=drawn.device) < count, drawn, patches)
 
 
-def _hide(images: Tensor, hidden: Tensor, counts: tuple[int, ...]) -> Tensor:
-    integer = _SAME_WIDTH_INTEGER[images.element_size()]
-    kept_bits = (hidden.to(integer) - 1).reshape(len(images), 1, *counts)
+def _hide(images: Tensor, drawn: Tensor, counts: tuple[int, ...]) -> Tensor:
+    batch, patches, integer = images.shape[0], math.prod(counts), _SAME_WIDTH_INTEGER[images.element_size()]
+    kept_bits = torch.full((batch, patches + 1), -1, dtype=integer, device=images.device).scatter_(
+        1, drawn, 0
+    )
+    kept_bits = kept_bits.narrow(1, 0, patches).view(batch, 1, *counts)
     # Where the grid divides the first axis, that axis is broadcast and no full-size mask is built.
     banded = images.shape[2] % counts[0] == 0
     for axis in range(images.ndim - 1, 2 if banded else 1, -1):
-        shape = [*kept_bits.shape[:axis], images.shape[axis], *kept_bits.shape[axis + 1 :]]
-        patch = _patch_of_pixel(images.shape[axis], counts[axis - 2], images.device)
-        patch = patch.reshape(-1, *[1] * (images.ndim - axis - 1))
-        kept_bits = kept_bits.gather(axis, patch.expand(shape))
+        side, count = images.shape[axis], counts[axis - 2]
+        if side % count == 0:
+            kept_bits = kept_bits.repeat_interleave(side // count, dim=axis)
+        else:
+            kept_bits = kept_bits.index_select(axis, _patch_of_pixel(side, count, images.device))
     if images.stride(1) == 1:  # Channels-last vectorises only against a mask laid out alike.
         channels = [kept_bits[:, 0]] * images.shape[1]
         kept_bits = torch.stack(channels, dim=-1).movedim(-1, 1)
+    shape = images.shape
     if banded:
-        images, kept_bits = images.unflatten(2, (counts[0], -1)), kept_bits.unsqueeze(3)
+        images = images.view(*shape[:2], counts[0], shape[2] // counts[0], *shape[3:])
+        kept_bits = kept_bits.unsqueeze(3)
     if images.requires_grad or torch.compiler.is_compiling():
         masked = images.masked_fill(kept_bits == 0, 0)
     else:  # As fast as multiplying, and it clears NaN and infinity too.
         masked = (images.view(integer) & kept_bits).view(images.dtype)
-    return masked.flatten(2, 3) if banded else masked
+    return masked.reshape(shape)
