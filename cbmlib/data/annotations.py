@@ -125,7 +125,7 @@ def yaml_annotations(path: Path) -> Annotations:
                 )
     if unlabelled := [file.image for file in found.files if not file.annotation.exists()]:
         found.warnings.append(
-            f"{len(unlabelled)} images have no label file and count as background, such as {unlabelled[0].name}"
+            f"{len(unlabelled)} images have no label file (background?), such as {unlabelled[0].name}"
         )
     return found
 

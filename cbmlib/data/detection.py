@@ -52,7 +52,8 @@ class DetectionSet:
 
     def summary(self) -> str:
         objects = sum(len(sample.boxes) for samples in self._samples.values() for sample in samples)
-        return f"{len(self.classes)} classes, {self.count('train'):,} train, {self.count('test'):,} test, {objects:,} objects"
+        counts = f"{self.count('train'):,} train, {self.count('test'):,} test"
+        return f"{len(self.classes)} classes, {counts}, {objects:,} objects"
 
     def split(self, name: str, recipe: Recipe) -> list[Sample]:
         """Return a split in the order of its content hashes, which makes any start of it a fair subset."""

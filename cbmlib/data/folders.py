@@ -51,7 +51,8 @@ def class_folders(root: Path, side: int, test_share: float = 0.2) -> Source:
         found = f"a single class, '{known[0].name}'" if known else "no class folders"
         listing.problems.append(f"{found}; classification needs a folder for each of at least two classes")
 
-    paths, ignored = [], []
+    paths: list[Path] = []
+    ignored: list[Path] = []
     for split, parent in splits.items():
         ignored += [path for path in parent.iterdir() if is_image(path) and not is_clutter(path.name)]
         before = len(paths)

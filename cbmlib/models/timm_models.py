@@ -34,7 +34,8 @@ def build(name: str, classes: int, side: int, weights: Path | None) -> nn.Module
             "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False},
         }
     # Transformers must be told the size; convolutional networks refuse these arguments.
-    for sizing in ({"img_size": side, "dynamic_img_size": True}, {"img_size": side}, {}):
+    any_size = {"img_size": side, "dynamic_img_size": True, "dynamic_img_pad": True}
+    for sizing in (any_size, {"img_size": side}, {}):
         try:
             network: Any = timm.create_model(name, **arguments, **sizing)
             break

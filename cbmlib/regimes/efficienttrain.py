@@ -26,7 +26,7 @@ def low_pass_matrix(side: int, bandwidth: int) -> Tensor:
 
 def crop_frequencies(images: Tensor, matrices: list[Tensor]) -> Tensor:
     """Apply one `low_pass_matrix` per axis. Real products compile, where a complex FFT does not."""
-    real, imaginary = (images @ part for part in matrices[-1])
+    real, imaginary = images @ matrices[-1][0], images @ matrices[-1][1]
     real, imaginary = real.movedim(-1, 2), imaginary.movedim(-1, 2)
     for cos, sin in reversed(matrices[:-1]):
         real, imaginary = real @ cos - imaginary @ sin, real @ sin + imaginary @ cos

@@ -40,7 +40,7 @@ class PSPD(Regime):
         freeze_at: NonNegativeInt = 100
         reference_epochs: PositiveInt = 180
         scale_ages: bool = True
-        age_quantile: Share = 0.5
+        age_quantile: Share = 0.9
 
         def ages(self, role: str, epochs: int, classes: int) -> list[float]:
             """Return the scheduled age of each epoch, before `age_quantile` raises it."""
@@ -104,7 +104,7 @@ class PSPD(Regime):
         if not weights.any():
             raise UserError(
                 "PSPD gave no sample any weight for a whole epoch; raise pspd.student_age "
-                "or set pspd.age_quantile (for example to 0.5)"
+                "or set pspd.age_quantile (the default is 0.9)"
             )
         values = {"admitted": (weights > 0).float().mean(), "mean_weight": weights.mean()}
         if self.paced and self.options.mode != "none":

@@ -42,6 +42,22 @@ class Job(Frozen):
     similarity: Path | None = None
     regime_files: tuple[Path, ...] = ()
 
+    def task(self, on_epoch: Callable[[Epoch], None] = lambda epoch: None) -> Task:
+        run = self.run
+        return Task(
+            run.recipe,
+            {regime.name: regime.options for regime in run.regimes},
+            run.seed,
+            self.data,
+            Store(self.store).checkpoint(run),
+            device=self.device,
+            precision=run.precision,
+            compile=self.compile,
+            weights=self.weights,
+            similarity=self.similarity,
+            on_epoch=on_epoch,
+        )
+
     def failure(self, error: str) -> Record:
         return Record(run=self.run, profile=self.profile, error=error)
 
@@ -57,7 +73,7 @@ def execute(
             if not ours:
                 return "busy", ""
             store.forget_failure(job.run)
-            store.save(_train(job, store.checkpoint(job.run), on_epoch))
+            store.save(_train(job, on_epoch))
             return "trained", ""
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -75,7 +91,7 @@ def execute(
         return "failed", message
 
 
-def _train(job: Job, checkpoint: Path, on_epoch: Callable[[Epoch], None]) -> Record:
+def _train(job: Job, on_epoch: Callable[[Epoch], None]) -> Record:
     run = job.run
     for path in job.regime_files:
         load_regime_file(path)
@@ -91,21 +107,7 @@ def _train(job: Job, checkpoint: Path, on_epoch: Callable[[Epoch], None]) -> Rec
         clock.append(time.process_time())
         on_epoch(epoch)
 
-    regimes = {regime.name: regime.options for regime in run.regimes}
-    task = Task(
-        run.recipe,
-        regimes,
-        run.seed,
-        job.data,
-        checkpoint,
-        device=job.device,
-        precision=run.precision,
-        compile=job.compile,
-        weights=job.weights,
-        similarity=job.similarity,
-        on_epoch=timed,
-    )
-    outcome = (detection if run.recipe.model in DETECTORS else classification).train(task)
+    outcome = (detection if run.recipe.model in DETECTORS else classification).train(job.task(timed))
     libraries = ("torch", "numpy", "timm", "transformers", "monai", "ultralytics")
     return Record(
         run=run,

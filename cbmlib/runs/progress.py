@@ -31,9 +31,8 @@ class Progress:
         score = self._last_score[key] = f", mAP {epoch['map50']:.3f}" if "map50" in epoch else score
         if now - self._last_line.setdefault(key, now - epoch["seconds"]) >= _SECONDS_BETWEEN_LINES:
             self._last_line[key] = now
-            self.say(
-                f"{job.title}: epoch {epoch['epoch']:.0f}/{job.run.recipe.epochs}, loss {epoch['loss']:.3f}{score}"
-            )
+            place = f"epoch {epoch['epoch']:.0f}/{job.run.recipe.epochs}"
+            self.say(f"{job.title}: {place}, loss {epoch['loss']:.3f}{score}")
 
     def end(self, job: Job, status: str, error: str = "") -> None:
         self.ended += 1

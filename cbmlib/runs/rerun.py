@@ -66,7 +66,6 @@ def describe_distance(record: Record, again: Record) -> str:
         f"difference {after - before:+.3f}",
     ]
     if len(record.predictions):
-        lines[-1] += (
-            f"; {(record.predictions != again.predictions).sum()} of {len(record.predictions)} predictions differ"
-        )
+        differ = record.predictions != again.predictions
+        lines[-1] += f"; {differ.sum()} of {len(differ)} predictions differ"
     return "\n".join(lines)

@@ -50,9 +50,11 @@ class Results:
 
     @property
     def metrics(self) -> list[str]:
-        """Return the experiment's metrics, less those that no run has (such as sensitivity)."""
-        first, *others = self.design.experiment.metrics
-        return [first, *(m for m in others if any(m in record.metrics for record in self.records))]
+        """Return the experiment's metrics; those for two classes only if some run has two."""
+        binary = any(len(record.classes) == 2 for record in self.records)
+        return [
+            m for m in self.design.experiment.metrics if binary or m not in ("sensitivity", "specificity")
+        ]
 
     def by_pair(self) -> dict[Pair, dict[str, CellResult]]:
         """Return the cells by (model, data set), and then by arm."""

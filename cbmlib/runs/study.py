@@ -19,6 +19,8 @@ from cbmlib.runs.results import CellResult, Results, stored_results
 from cbmlib.runs.slurm import load_cluster, run_on_slurm
 from cbmlib.runs.store import Store
 
+_STARTUP_SECONDS = 5
+
 
 class Study:
     """One experiment of `params/experiments.yaml`. The arguments are those of `make_request`."""
@@ -61,7 +63,8 @@ class Study:
                 seconds += estimate(
                     cell, job.device, records, (dataset.count("train"), dataset.count("test"))
                 ).seconds
-            line += f"; estimated time {duration(5 + seconds / workers)} with {workers} worker(s) on {first.device}"
+            time = duration(_STARTUP_SECONDS + seconds / workers)
+            line += f"; estimated time {time} with {workers} worker(s) on {first.device}"
         print(line, flush=True)
 
     def run(self) -> Results:
@@ -93,7 +96,6 @@ class Study:
             raise UserError("SEARCH takes one model and one data set at a time; name one of each")
         request = replace(self.request, regimes=[], seeds=self.request.seeds[:1])
         study = Study("compare_search", request)
-        study.inputs = self.inputs
         study.plan()
         results = study.run()
         results.raise_if_failed()
@@ -101,12 +103,8 @@ class Study:
         return results, {name: value for name, value in best.cell.arm.set.items() if name != "evaluate_on"}
 
     def with_settings(self, settings: Tree) -> "Study":
-        study = Study(
-            self.design.experiment.name,
-            replace(self.request, settings=merged([self.request.settings, settings])),
-        )
-        study.inputs = self.inputs
-        return study
+        request = replace(self.request, settings=merged([self.request.settings, settings]))
+        return Study(self.design.experiment.name, request)
 
     def _workers(self, missing: list[tuple[Cell, Job]]) -> int:
         if self.request.jobs or self.cluster:

@@ -102,7 +102,7 @@ class CompiledStep:
         finally:
             for tensor in self._state():
                 # Optimiser state made meanwhile starts from zero, as it would have.
-                tensor.detach().copy_(saved.get(tensor, 0))
+                tensor.detach().copy_(saved[tensor] if tensor in saved else torch.zeros_like(tensor))
 
     def _state(self) -> list[Tensor]:
         step = self.step

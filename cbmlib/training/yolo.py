@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from ultralytics.models.yolo.detect import DetectionTrainer
 from ultralytics.utils.torch_utils import unwrap_model
 
-from cbmlib.masking import without_autocast
 from cbmlib.regimes import Batch, Context, Regime, build_regime
 from cbmlib.settings import Recipe
 from cbmlib.training.optimiser import layer_depths, rate_scale, scales_rates
@@ -89,7 +88,7 @@ class CurriculumTrainer(DetectionTrainer):
         # Boxes have no single target, so the regimes are shown one row a class, and mix those.
         classes = torch.eye(self.data["nc"], device=self.device)
         shown = Batch(batch["img"], classes, torch.arange(len(batch["img"]), device=self.device))
-        with without_autocast(self.device):
+        with torch.autocast(self.device.type, enabled=False):
             for regime, generator in zip(self.regimes, self.generators, strict=True):
                 noise = torch.rand(
                     len(shown.images), regime.random_numbers(), generator=generator, device=self.device
@@ -97,7 +96,7 @@ class CurriculumTrainer(DetectionTrainer):
                 shown = regime.transform_batch(shown, noise)
         if shown.targets is not classes:
             self._mixed_class_loss().mixing = shown.targets
-        return batch | {"img": shown.images}
+        return {**batch, "img": shown.images}
 
     def _mixed_class_loss(self) -> MixedTargets:
         model = unwrap_model(self.model)

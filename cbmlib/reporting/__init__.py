@@ -1,0 +1,1 @@
+"""Tables, statistics and plots. They read records, and never import a trainer."""

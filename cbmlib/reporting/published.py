@@ -1,0 +1,47 @@
+"""The paper's figures, from `params/published.yaml`."""
+
+from typing import NamedTuple
+
+from cbmlib.data.catalog import CATALOG
+from cbmlib.kit import kit_file
+from cbmlib.models import LABELS
+from cbmlib.runs.design import Cell, Design
+from cbmlib.text import read_yaml
+
+
+class Figure(NamedTuple):
+    mean: float
+    deviation: float
+    setting: str  # the paper's model and data set where they are not the cell's, else ""
+
+
+class Published:
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self._figures = read_yaml(kit_file("params/published.yaml"))
+
+    def beside(self, cell: Cell, metric: str) -> Figure | None:
+        """Return the cell's published figure, or that of the setting it stands in for."""
+        experiment = self.design.experiment
+        if experiment.sweep or experiment.search or experiment.name in ("compare", "pspd"):
+            return None
+        for model, dataset in (cell.pair, self._paper_pair(cell)):
+            figures = self._figures.get(metric, {}).get(model, {}).get(dataset, {})
+            if figure := figures.get(cell.arm.published_as or cell.arm.name):
+                other = (model, dataset) != cell.pair
+                return Figure(
+                    figure[0], figure[1], f"{LABELS[model]}, {CATALOG[dataset].label}" if other else ""
+                )
+        return None
+
+    def quoted(self) -> dict[str, dict[str, dict[str, float]]]:
+        """Return other papers' figures for this table, by method, data set and metric."""
+        return dict(self._figures.get("quoted", {}).get(self.design.experiment.name, {}))
+
+    def _paper_pair(self, cell: Cell) -> tuple[str, str]:
+        experiment, stands_in_for = self.design.experiment, self.design.stands_in_for
+        model, dataset = (
+            name if name in papers else stands_in_for.get(name, [name])[0]
+            for name, papers in zip(cell.pair, (experiment.models, experiment.datasets), strict=True)
+        )
+        return model, dataset
