@@ -1,0 +1,1 @@
+"""`make bench`: cbmlib against a plain baseline. docs/performance.md gives the method."""

@@ -1,0 +1,32 @@
+"""python -m benchmarks [core] [regimes] [sweep] [cached] [preparation] [gpu]"""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from benchmarks.core import core
+from benchmarks.gpu import gpu
+from benchmarks.preparation import preparation
+from benchmarks.training import cached, regimes, sweep
+from cbmlib.runs.hardware import describe_hardware, usable_cores
+
+PARTS: dict[str, Callable[[Path], None]] = {
+    "core": lambda scratch: core(),
+    "regimes": regimes,
+    "sweep": sweep,
+    "cached": cached,
+    "preparation": preparation,
+    "gpu": gpu,
+}
+
+if not set(sys.argv[1:]) <= set(PARTS):
+    sys.exit(__doc__)
+print(
+    f"Measured on {describe_hardware('cpu')}, {usable_cores()} cores, torch {torch.__version__}", flush=True
+)
+with tempfile.TemporaryDirectory(prefix="cbm-bench") as folder:
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name](Path(folder))

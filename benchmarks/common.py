@@ -1,0 +1,62 @@
+"""Timing, and the generated data that the benchmarks train on."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks.baseline import Loop, Pictures
+from cbmlib.data.dataset import Dataset
+from cbmlib.runs.job import Job
+
+
+def interleaved(*functions: Callable[[], object], rounds: int) -> list[float]:
+    """Return each function's median seconds. They take turns, so that drift hits all alike."""
+    samples: list[list[float]] = [[] for _ in functions]
+    for _ in range(rounds + 1):
+        for function, seconds in zip(functions, samples, strict=True):
+            seconds.append(timed(function))
+    return [median(seconds[1:]) for seconds in samples]
+
+
+def timed(function: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    function()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def report(what: str, measured: str, target: str = "", met: bool | None = None) -> None:
+    verdict = "" if met is None else f"  [target {target}: {'met' if met else 'MISSED'}]"
+    print(f"{what:<42}{measured}{verdict}", flush=True)
+
+
+def write_noise(folder: Path, train: int, test: int, suffix: str = "png") -> Path:
+    """Write ten classes of 32 px noise, which costs as much to train on as photographs do."""
+    random = np.random.default_rng(0)
+    for split, count in (("train", train), ("test", test)):
+        for index in range(count):
+            path = folder / split / str(index % 10) / f"{index}.{suffix}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(random.integers(0, 256, (32, 32, 3), dtype=np.uint8)).save(path)
+    return folder
+
+
+def baseline_loop(job: Job) -> Loop:
+    masked, splits = bool(job.run.regimes), Dataset(job.data).splits_for(job.run.recipe)
+    training, test = (
+        Pictures(s.read(np.arange(len(s))), s.labels, masked and s is splits[0]) for s in splits
+    )
+    return Loop(job.run.recipe, training, test, masked, job.device)
+
+
+def matrix_multiply_rate(device: str, dtype: torch.dtype = torch.float32) -> float:
+    """Return FLOP a second on large square matrices, with torch's present thread count."""
+    side = 8192 if device == "cuda" else 1536
+    matrix = torch.rand(side, side, device=device, dtype=dtype)
+    return 2 * side**3 / min(timed(lambda: matrix @ matrix) for _ in range(8))

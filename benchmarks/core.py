@@ -1,0 +1,49 @@
+"""Saliency and masking, on one thread."""
+
+import cv2
+import torch
+
+import cbmlib
+from benchmarks import baseline
+from benchmarks.common import interleaved, report
+
+
+def core() -> None:
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    for batch in (64, 256):
+        _saliency(batch)
+    _masking(32)
+    _masking(224)
+
+
+def _saliency(batch: int) -> None:
+    pixels = torch.randint(0, 256, (batch, 32, 32, 3), dtype=torch.uint8)
+    arrays, images = pixels.numpy(), pixels.movedim(-1, 1).float().contiguous()
+    plain, ours = (
+        seconds / batch * 1e6
+        for function in (
+            lambda: [baseline.saliency(image) for image in arrays],
+            lambda: cbmlib.patch_saliency(images),
+        )
+        for seconds in interleaved(function, rounds=100)
+    )
+    measured = f"{ours:.1f} µs an image against {plain:.0f}: {plain / ours:.1f}x"
+    report(f"saliency, 32 px, batch {batch}", measured, "20x", plain >= 20 * ours)
+
+
+def _masking(side: int) -> None:
+    images = torch.rand(64, 3, side, side)
+    probabilities = cbmlib.patch_saliency(images)
+    plain, ours, copy = (
+        seconds * 1e3
+        for function in (
+            lambda: baseline.mask(images, probabilities, 0.4),
+            lambda: cbmlib.mask_patches(images, 0.4, probabilities=probabilities),
+            images.clone,
+        )
+        for seconds in interleaved(function, rounds=300 if side == 32 else 15)
+    )
+    measured = f"{ours:.3g} ms against {plain:.3g}: {plain / ours:.1f}x; {ours / copy:.2f} of a copy"
+    target = ("8x", plain >= 8 * ours) if side == 32 else ("1.5 of a copy", ours <= 1.5 * copy)
+    report(f"masking 64 images, {side} px", measured, *target)

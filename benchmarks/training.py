@@ -1,0 +1,124 @@
+"""The cost of each regime, of a sweep, and of a cached table, on the CPU."""
+
+import contextlib
+import io
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from benchmarks.common import baseline_loop, interleaved, matrix_multiply_rate, report, timed, write_noise
+from cbmlib.runs.cost import estimate
+from cbmlib.runs.hardware import usable_cores
+from cbmlib.runs.job import Job
+from cbmlib.runs.study import Study
+from cbmlib.training.classification import Trainer
+
+# The cpu profile scores 10,000 images every 5 epochs, so 6,000 in 3.
+_SIZE = (5_000, 6_000)
+# A regime's cost changes with its phase: these 0-based epochs of 30 sample each one.
+_PHASES = {
+    "conventional": [0],
+    "cbm": [4],
+    "lscl": [1],
+    "lerac": [1],
+    "cutmix": [4],
+    "pspd": [1],
+    "cbs": [0, 29],
+    "efficienttrain": [0, 18, 29],
+}
+
+
+def regimes(scratch: Path) -> None:
+    """Time steps of the cpu profile's model, every regime in turn, on one thread."""
+    torch.set_num_threads(1)
+    jobs = _jobs(_study(scratch, ",".join(_PHASES), "0", ""))
+    phases = [
+        (name, job, epoch)
+        for (name, epochs), job in zip(_PHASES.items(), jobs, strict=True)
+        for epoch in epochs
+    ]
+    seconds = interleaved(*(_stepper(job, epoch) for _, job, epoch in phases), rounds=30)
+    report("a conventional step of 64 images", f"{seconds[0] * 1e3:.0f} ms")
+    for (name, _, epoch), step in list(zip(phases, seconds, strict=True))[1:]:
+        ratio = step / seconds[0]
+        report(
+            f"{name}, epoch {epoch + 1} of 30",
+            f"{ratio:.3f}x conventional",
+            "1.02x",
+            ratio <= 1.02 if name == "cbm" else None,
+        )
+
+
+def sweep(scratch: Path) -> None:
+    """Time the cpu profile's runs, cut to 3 epochs, with the start of the workers included."""
+    cores = usable_cores()
+    torch.set_num_threads(cores)
+    seeds = ",".join(map(str, range(max(1, cores // 2))))
+    study = _study(scratch, "conventional,cbm", seeds, "epochs=3 rate_drops=[]")
+    jobs = _jobs(study)
+    plain = timed(lambda: [baseline_loop(job).run() for job in jobs])  # type: ignore[func-returns-value]
+    with contextlib.redirect_stdout(io.StringIO()):
+        ours = timed(study.run)
+    results = study.results()
+    results.raise_if_failed()
+    images = sum(record.details["train_samples"] * len(record.history) for record in results.records)
+    measured = f"{images / ours:.0f} images a second against {images / plain:.0f}: {plain / ours:.2f}x"
+    report(f"sweep of {len(jobs)} runs on {cores} cores", measured, "1.5x", plain >= 1.5 * ours)
+    flop, peak = (
+        estimate(study.design.cells[0], "cpu", [], _SIZE).flop * len(jobs),
+        matrix_multiply_rate("cpu"),
+    )
+    report(
+        "share of the matrix-multiply rate", f"{flop / ours / peak:.0%} of {peak / 1e9:.0f} GFLOP a second"
+    )
+    report("peak memory of a worker", f"{max(record.peak_memory_mb for record in results.records):.0f} MB")
+
+
+def cached(scratch: Path) -> None:
+    """Time `make table2 PROFILE=demo` with every run in the store, after a first, cold one."""
+    command = [
+        "make",
+        "-s",
+        "-o",
+        "setup",
+        "table2",
+        "PROFILE=demo",
+        f"RESULTS={scratch / 'demo'}",
+        f"VENV={sys.prefix}",
+    ]
+    for state, limit in (("cold", 300), ("fully cached", 15)):
+        started = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        seconds = time.perf_counter() - started
+        report(f"make table2 PROFILE=demo, {state}", f"{seconds:.1f} s", f"{limit} s", seconds <= limit)
+
+
+def _study(scratch: Path, arms: str, seeds: str, settings: str) -> Study:
+    if not (scratch / "noise").exists():
+        write_noise(scratch / "noise", *_SIZE)
+    settings += " device=cpu lscl.similarity=class_means"
+    return Study(
+        "compare",
+        "cpu",
+        data=scratch / "noise",
+        results=scratch,
+        regimes=arms,
+        seeds=seeds,
+        settings=settings,
+    )
+
+
+def _jobs(study: Study) -> list[Job]:
+    with contextlib.redirect_stdout(io.StringIO()):
+        return [job for jobs in study.jobs.values() for job in jobs]
+
+
+def _stepper(job: Job, epoch: int) -> Callable[[], None]:
+    trainer = Trainer(job.task())
+    trainer.start_epoch(epoch)
+    inputs = trainer.step_inputs(epoch)
+    return lambda: trainer.step(*next(inputs))
