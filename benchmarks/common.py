@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
+from statistics import mean
 
 import numpy as np
 import torch
@@ -15,12 +15,15 @@ from cbmlib.runs.job import Job
 
 
 def interleaved(*functions: Callable[[], object], rounds: int) -> list[float]:
-    """Return each function's median seconds. They take turns, so that drift hits all alike."""
+    """Return the mean of each function's fastest quarter of calls: other load only ever adds time.
+
+    The functions take turns, so that drift hits all alike.
+    """
     samples: list[list[float]] = [[] for _ in functions]
     for _ in range(rounds + 1):
         for function, seconds in zip(functions, samples, strict=True):
             seconds.append(timed(function))
-    return [median(seconds[1:]) for seconds in samples]
+    return [mean(sorted(seconds[1:])[: max(1, rounds // 4)]) for seconds in samples]
 
 
 def timed(function: Callable[[], object]) -> float:

@@ -8,14 +8,12 @@ from benchmarks.common import report, write_noise
 
 # A process of its own for each size, so that its peak memory is its own.
 _MEASURE = """
-import resource, sys, time
+import sys, time
+from cbmlib.runs.hardware import peak_memory_mb as peak
 from cbmlib.runs.job import execute
 from cbmlib.runs.study import Study
 
-def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-
-settings = "side=144 epochs=1 train_images=null width=0.01 batch_size=64 device=cpu"
+settings = "side=96 epochs=1 train_images=null width=0.01 batch_size=64 device=cpu"
 data, results = sys.argv[1:]
 study = Study("compare", "smoke", data=data, results=results, regimes="cbm", seeds="0", settings=settings)
 started = time.perf_counter()
@@ -26,7 +24,7 @@ from torch import nn
 from cbmlib.training import classification
 
 # The data path is under test, so the model is the least that trains.
-classification.build_model = lambda *_: nn.Sequential(nn.Conv2d(3, 10, 1, 144), nn.Flatten())
+classification.build_model = lambda *_: nn.Sequential(nn.Conv2d(3, 10, 1, 96), nn.Flatten())
 assert execute(job, study.store)[0] == "trained"
 print(seconds, prepared, peak(), (job.data / "pixels.bin").stat().st_size // 2**20)
 """

@@ -68,10 +68,9 @@ def sweep(scratch: Path) -> None:
     images = sum(record.details["train_samples"] * len(record.history) for record in results.records)
     measured = f"{images / ours:.0f} images a second against {images / plain:.0f}: {plain / ours:.2f}x"
     report(f"sweep of {len(jobs)} runs on {cores} cores", measured, "1.5x", plain >= 1.5 * ours)
-    flop, peak = (
-        estimate(study.design.cells[0], "cpu", [], _SIZE).flop * len(jobs),
-        matrix_multiply_rate("cpu"),
-    )
+    torch.set_num_threads(1)
+    flop = estimate(study.design.cells[0], "cpu", [], _SIZE).flop * len(jobs)
+    peak = cores * matrix_multiply_rate("cpu")
     report(
         "share of the matrix-multiply rate", f"{flop / ours / peak:.0%} of {peak / 1e9:.0f} GFLOP a second"
     )

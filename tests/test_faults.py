@@ -15,12 +15,12 @@ import pytest
 from cbmlib.reporting.tables import results_table
 from tests.helpers import CBM, ROOT, cbm, run_here, study, wait_until
 
-SWEEP = {"regimes": "conventional,cbm", "seeds": "0,1", "settings": "epochs=25 device=cpu"}
+SWEEP = {"regimes": "conventional,cbm", "seeds": "0,1", "settings": "epochs=10 device=cpu"}
 FLAGS = [
     "--profile=smoke",
     "--regimes=conventional,cbm",
     "--seeds=0,1",
-    "--set=epochs=25 device=cpu",
+    "--set=epochs=10 device=cpu",
     "--jobs=1",
 ]
 

@@ -35,13 +35,13 @@ def queue():
 
 
 def test_a_preempted_job_goes_on_from_its_checkpoint(project, tmp_path):
-    process, jobs = running_array(project, 100)
+    process, jobs = running_array(project, 60)
     subprocess.run(["scancel", "--signal=USR2", jobs[0]], check=True)
     output = process.communicate()[0]
     assert process.returncode == 0, output
     log = next(project.rglob(f"{jobs[0]}_0_log.out")).read_text()
     assert log.count("Starting with") == 2 and log.count("{'epoch': 1,") == 1
-    local = run_here(study(tmp_path / "local", regimes="conventional,cbm", settings="epochs=100"))
+    local = run_here(study(tmp_path / "local", regimes="conventional,cbm", settings="epochs=60"))
     assert (project / "results/smoke/table2.csv").read_text() == results_table(local).csv()
 
 

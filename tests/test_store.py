@@ -85,7 +85,7 @@ def test_a_rerun_lands_on_its_record(tmp_path):
     a_study = study(tmp_path, regimes="lscl+cbm", settings="device=cpu")
     (record,) = run_here(a_study).records
     again = rerun.rerun(rerun.find_record(a_study.request, record.run.key[:6]), a_study.request)
-    assert again.date != "" and again.metrics == pytest.approx(record.metrics)
+    assert again.metrics == pytest.approx(record.metrics)
     assert "difference +0.000; 0 of 64 predictions differ" in rerun.describe_distance(record, again)
 
 

@@ -61,7 +61,7 @@ def test_resumed_equals_unbroken(tmp_path, arm, settings, arguments):
 
 
 def test_the_model_sees_the_recorded_masks_and_clean_test_images(tmp_path):
-    trainer, hidden = Trainer(task(tmp_path, "cbm", "epochs=5")), []
+    trainer, hidden = Trainer(task(tmp_path, "cbm", "epochs=5 train_images=64")), []
     trainer.model.register_forward_pre_hook(
         lambda _, inputs: hidden.append(float((inputs[0] == 0).float().mean()))
     )

@@ -19,8 +19,8 @@ class BasicBlock(nn.Module):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        total: Tensor = self.branch(features) + self.shortcut(features)
-        return total.relu_()
+        branch: Tensor = self.branch(features)
+        return branch.add_(self.shortcut(features)).relu_()
 
 
 class WideBlock(nn.Module):

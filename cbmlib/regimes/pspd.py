@@ -125,7 +125,8 @@ class PSPD(Regime):
 
     def _score(self, role: str, losses: Tensor, indices: Tensor) -> Tensor:
         age = self.scheduled[role]
-        if self.options.age_quantile > 0:
+        # The student must learn from something. A bad teacher should simply be ignored.
+        if role == "student" and self.options.age_quantile > 0:
             age = torch.maximum(age, quantile_age(losses, self.options.age_quantile))
         weights = self_paced_weights(losses, age, self.options.mode)
         self.weights[role].index_copy_(0, indices, weights)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from pathlib import Path
 
 import psutil
@@ -27,6 +28,14 @@ def visible_gpus() -> list[str]:
 
 def supports_bf16() -> bool:
     return torch.cuda.get_device_capability()[0] >= 8
+
+
+def peak_memory_mb() -> int:
+    """Return this process's peak resident memory, or where the system keeps none its present one."""
+    # Not getrusage, whose peak a child inherits from its parent.
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(peak[1]) // 2**10 if peak else psutil.Process().memory_info().rss // 2**20
 
 
 def describe_hardware(device: str) -> str:

@@ -2,7 +2,6 @@
 
 import datetime
 import errno
-import resource
 import sys
 import time
 import traceback
@@ -18,7 +17,7 @@ import cbmlib
 from cbmlib.errors import UserError
 from cbmlib.models import DETECTORS
 from cbmlib.regimes import load_regime_file
-from cbmlib.runs.hardware import describe_hardware, supports_bf16
+from cbmlib.runs.hardware import describe_hardware, peak_memory_mb, supports_bf16
 from cbmlib.runs.record import Frozen, Record, Run, pack
 from cbmlib.runs.store import Store
 from cbmlib.training import classification, detection
@@ -118,10 +117,7 @@ def _train(job: Job, on_epoch: Callable[[Epoch], None]) -> Record:
         versions={"cbmlib": cbmlib.__version__, "python": sys.version.split()[0]}
         | {name: str(sys.modules[name].__version__) for name in libraries if name in sys.modules},
         cpu_seconds_per_epoch=round(float(np.diff(clock).mean()), 3),
-        peak_memory_mb=round(
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            / (2**20 if sys.platform == "darwin" else 2**10)
-        ),
+        peak_memory_mb=peak_memory_mb(),
         metrics=outcome.metrics,
         classes=outcome.classes,
         history=[{name: float(f"{value:.7g}") for name, value in epoch.items()} for epoch in outcome.history],

@@ -18,7 +18,7 @@ datasets:
   compare: [digits]
   compare_search: [digits]
 rules:
-  - set: {epochs: 3, batch_size: 16, side: 16, train_images: 64, test_images: 64, precision: fp32, compile: false, lscl.similarity: class_means}
+  - set: {epochs: 3, batch_size: 16, side: 16, train_images: 160, test_images: 64, precision: fp32, compile: false, lscl.similarity: class_means}
   - models: [resnet18, wide_resnet, resnet18_3d, resnet50_3d, resnet101_3d]
     set: {width: 0.0625, rate_drops: []}
   - models: [timm, timm_pretrained, cvt13, vit]
