@@ -72,7 +72,7 @@ rerun: setup
 lab: setup
 	JUPYTER_PREFER_ENV_PATH=1 $(BIN)/python -m jupyterlab --ServerApp.root_dir=. \
 		--LabApp.news_url=None --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate \
-		--LabApp.extension_manager=readonly notebooks/explore_masks.ipynb
+		--LabApp.extension_manager=readonly --allow-root notebooks/explore_masks.ipynb
 
 lint: setup
 	$(BIN)/python -m ruff check .
@@ -85,10 +85,14 @@ test: lint
 bench: setup
 	$(BIN)/python -m benchmarks
 
-gpu-check: setup
-	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "gpu-check needs a CUDA GPU")'
-	$(BIN)/python -m pytest tests/test_gpu.py
-	$(BIN)/python -m benchmarks gpu
+# A GPU machine may have no network, so a Python that already has the libraries is used as it is.
+GPU_NEEDS := torchvision, pydantic, yaml, filelock, psutil, sklearn, cv2, pytest, hypothesis
+gpu-check:
+	@python=$(BIN)/python; test -f "$(STAMP)" || \
+		if $(PYTHON) -c 'import $(GPU_NEEDS)' 2>/dev/null; then python=$(PYTHON); else make setup; fi; \
+	export PYTHONPATH="$$PWD"; \
+	"$$python" -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "gpu-check needs a CUDA GPU")' && \
+	"$$python" -m pytest tests/test_gpu.py && "$$python" -m benchmarks gpu
 
 slurm-test: setup
 	bash tests/one_node_slurm.sh $(BIN)/python -m pytest tests/test_slurm.py

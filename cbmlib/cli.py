@@ -1,6 +1,7 @@
 """The `cbm` command's arguments. It must start with torch alone, to name the extra it needs."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -38,6 +39,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or a class's name.
     try:
         options, strays = _parser().parse_known_args(arguments)
         if strays:

@@ -141,3 +141,12 @@ def test_the_cache_is_reused_until_a_file_changes(tmp_path):
     whole = contents(load(root))
     (load(root).folder / "pixels.bin").write_bytes(b"cut")
     assert contents(load(root)) == whole
+
+
+def test_train_can_be_a_class_but_flat_splits_are_not_classes(tmp_path):
+    assert load(write_classes(tmp_path / "a", splits=[""], classes=("bus", "train"))).classes == [
+        "bus",
+        "train",
+    ]
+    with pytest.raises(UserError, match="no class folders"):
+        load(write_classes(tmp_path / "b", splits=[""], classes=("train", "test")))

@@ -144,9 +144,13 @@ def test_the_report_finds_extra_models_and_seeds_without_data(tmp_path):
     assert [record.run.title for record in table2.records] == ["wide_resnet digits cbm seed 7"]
 
 
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a clone")
 def test_committed_records_rebuild_the_committed_tables(tmp_path):
-    committed = ROOT / "results" / "cpu"
-    shutil.copytree(committed / "runs", tmp_path / "cpu" / "runs", ignore=shutil.ignore_patterns("work"))
+    # From git's index, because a user's own runs rewrite the working copies.
+    tracked = subprocess.check_output(["git", "ls-files", "results/cpu"], cwd=ROOT, text=True).split()
+    subprocess.run(["git", "checkout-index", f"--prefix={tmp_path}/git/", *tracked], cwd=ROOT, check=True)
+    committed = tmp_path / "git" / "results" / "cpu"
+    shutil.copytree(committed / "runs", tmp_path / "cpu" / "runs")
     request = replace(make_request("cpu"), results=tmp_path, data=tmp_path / "none")
     page, _ = report.write_report(request, report.gather(request))
     rebuilt = [path for path in (tmp_path / "cpu").iterdir() if path.suffix in (".csv", ".md", ".tex")]

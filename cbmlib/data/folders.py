@@ -99,7 +99,8 @@ def _split_folders(top: Path, listing: Listing) -> dict[str, Path]:
         else:
             inner = subfolders(folder)
             found[split] = inner[0] if len(inner) == 1 and split_named(inner[0].name) == split else folder
-    if "train" not in found:
+    # Beside car and bus, a folder of images called train is a class.
+    if "train" not in found or (others and not subfolders(found["train"])):
         for folder in found.values():
             if subfolders(folder):
                 listing.problems.append(f"{folder.name}: a split with no train folder beside it; add one")

@@ -82,7 +82,8 @@ def judge(experiments: Iterable[Results]) -> list[Judgement]:
 
 def claims_table(*experiments: Results) -> Table:
     judgements, profile = judge(experiments), experiments[0].design.request.profile
-    rows = [[j.claim.text, j.verdict, profile.name, j.evidence] for j in judgements]
+    protocol = profile.name + (", with changed settings" if experiments[0].design.request.settings else "")
+    rows = [[j.claim.text, j.verdict, protocol, j.evidence] for j in judgements]
     caption = RULE if profile.evidence else f"Runs of the {profile.name} profile give no verdict."
     return Table("claims", "Claims", caption, ["Claim", "Verdict", "Profile", "Measured"], rows)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.detection import DetectionSet
@@ -75,7 +76,7 @@ def disagreement_figure(results: Results, dataset: Dataset) -> Plot:
             for line, (name, predicted) in enumerate(predictions.items()):
                 right = predicted[position] == labels[position]
                 answer = dataset.class_names[predicted[position]]
-                text = f"{'✓' if right else '✗'} {arms[name].cell.arm.label}: {answer}"
+                text = f"{'✓' if right else '✗'} {arms[name].cell.arm.label}\n    {answer[:24]}"
                 height = 1 - (line + 0.5) / len(predictions)
                 axis.text(
                     1.04,
@@ -127,7 +128,14 @@ def _draw_box(axis: Any, corners: Sequence[float], text: str, colour: str, dashe
     left, top, right, bottom = corners
     axis.add_patch(
         Rectangle(
-            (left, top), right - left, bottom - top, fill=False, edgecolor=colour, linestyle=dashes, lw=1.3
+            (left, top),
+            right - left,
+            bottom - top,
+            fill=False,
+            edgecolor=colour,
+            linestyle=dashes,
+            lw=1.3,
+            path_effects=[withStroke(linewidth=2.3, foreground="white")],
         )
     )
     backing = {"facecolor": colour, "pad": 0.5, "linewidth": 0}

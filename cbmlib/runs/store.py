@@ -48,6 +48,12 @@ class Store:
         shutil.rmtree(self.checkpoint(run).parent, ignore_errors=True)
         self.forget_failure(run)
 
+    def tidy_finished(self) -> None:
+        """Catch up on runs whose process was killed between writing the record and tidying."""
+        for record in self.finished().values():
+            if self.checkpoint(record.run).parent.exists():
+                self.tidy(record.run)
+
     def forget_failure(self, run: Run) -> None:
         with suppress(OSError):
             self._failure(run.key).unlink()

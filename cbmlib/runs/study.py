@@ -69,6 +69,7 @@ class Study:
 
     def run(self) -> Results:
         """Train the missing runs, going on past any that fail."""
+        self.store.tidy_finished()
         missing = self.missing()
         jobs = [job for _, job in missing]
         if jobs and self.cluster:

@@ -53,7 +53,7 @@ class RunTrainer(CurriculumTrainer):
             "project": str(task.checkpoint.parent),
             "name": "ultralytics",
             "exist_ok": True,
-            "device": "cpu" if task.device == "cpu" else torch.device("cuda", torch.cuda.current_device()),
+            "device": "cpu" if task.device == "cpu" else "0",
             "amp": "bf16" if task.precision == "bf16" else False,
             "seed": task.seed,
             "imgsz": recipe.side,
