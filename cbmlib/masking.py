@@ -177,7 +177,7 @@ def _patch_means(values: Tensor, axis: int, count: int) -> Tensor:
     """Average `values` over each of `count` patches along `axis`."""
     side = values.shape[axis]
     if side % count == 0:
-        return values.unflatten(axis, (count, -1)).mean(axis + 1)
+        return torch.unflatten(values, axis, (count, -1)).mean(axis + 1)
     patch = _patch_of_pixel(side, count, values.device)
     sizes = (torch.arange(count + 1, device=values.device) * side // count).diff()
     sums = torch.zeros_like(values.narrow(axis, 0, count)).index_add_(axis, patch, values)
