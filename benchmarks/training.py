@@ -10,15 +10,21 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.common import baseline_loop, interleaved, matrix_multiply_rate, report, timed, write_noise
+from benchmarks.common import interleaved, matrix_multiply_rate, report, timed, write_noise
 from cbmlib.runs.cost import estimate
 from cbmlib.runs.hardware import usable_cores
 from cbmlib.runs.job import Job
 from cbmlib.runs.study import Study
 from cbmlib.training.classification import Trainer
 
-# The cpu profile scores 10,000 images every 5 epochs, so 6,000 in 3.
-_SIZE = (5_000, 6_000)
+_SIZE = (5_000, 10_000)
+_BASELINE_SWEEP = """
+import sys
+from benchmarks.common import baseline_loop
+from cbmlib.runs.job import Job
+for job in sys.argv[1:]:
+    baseline_loop(Job.model_validate_json(job)).run()
+"""
 # A regime's cost changes with its phase: these 0-based epochs of 30 sample each one.
 _PHASES = {
     "conventional": [0],
@@ -54,13 +60,14 @@ def regimes(scratch: Path) -> None:
 
 
 def sweep(scratch: Path) -> None:
-    """Time the cpu profile's runs, cut to 3 epochs, with the start of the workers included."""
+    """Time the cpu profile's runs, cut to five epochs and the test pass after them, start-up included."""
     cores = usable_cores()
-    torch.set_num_threads(cores)
     seeds = ",".join(map(str, range(max(1, cores // 2))))
-    study = _study(scratch, "conventional,cbm", seeds, "epochs=3 rate_drops=[]")
+    study = _study(scratch, "conventional,cbm", seeds, "epochs=5 rate_drops=[]")
     jobs = _jobs(study)
-    plain = timed(lambda: [baseline_loop(job).run() for job in jobs])  # type: ignore[func-returns-value]
+    # A fresh process, like our workers, so that both sides pay for their start.
+    script = [sys.executable, "-c", _BASELINE_SWEEP, *(job.model_dump_json() for job in jobs)]
+    plain = timed(lambda: subprocess.run(script, check=True))
     with contextlib.redirect_stdout(io.StringIO()):
         ours = timed(study.run)
     results = study.results()

@@ -1,6 +1,7 @@
 """The `cbm` command's arguments. It must start with torch alone, to name the extra it needs."""
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -62,6 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "\nStopped. The same command goes on from the last finished epoch.", file=sys.stderr, flush=True
         )
         os._exit(130)  # Without waiting for papermill's thread.
+    gc.freeze()  # Spares the exit a last, slow collection of torch's objects.
     return 0
 
 

@@ -18,6 +18,8 @@ from cbmlib.errors import UserError
 from cbmlib.files import write_text
 
 _SECONDS_TO_STOP = 1.5
+# At its usual threshold, the garbage collector takes a quarter of the time that the imports need.
+_KERNEL = "import gc; gc.set_threshold(100_000); import ipykernel.kernelapp as app; app.launch_new_instance()"
 
 
 def execute_notebook(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
@@ -33,7 +35,14 @@ def execute_notebook(source: Path, executed: Path, parameters: dict[str, Any]) -
             try:
                 streams = {"stdout_file": sys.stdout, "stderr_file": sys.stderr}
                 papermill.execute_notebook(
-                    copy, copy, parameters, kernel_name="python3", progress_bar=False, **streams
+                    copy,
+                    copy,
+                    parameters,
+                    kernel_name="python3",
+                    progress_bar=False,
+                    request_save_on_cell_execute=False,
+                    shutdown_kernel="immediate",
+                    **streams,
                 )
             except Exception as error:
                 errors.append(error)
@@ -60,7 +69,7 @@ def execute_notebook(source: Path, executed: Path, parameters: dict[str, Any]) -
 
 def _use_this_interpreter(folder: Path) -> None:
     """Put a kernel of our own in front of any `python3` that the user has registered."""
-    command = [sys.executable, "-m", "ipykernel_launcher", "--log-level=ERROR", "-f", "{connection_file}"]
+    command = [sys.executable, "-P", "-c", _KERNEL, "--log-level=ERROR", "-f", "{connection_file}"]
     environment = {"CBM_HEADLESS": "1", "PYDEVD_DISABLE_FILE_VALIDATION": "1"}
     spec = {"argv": command, "display_name": "Python 3", "language": "python", "env": environment}
     write_text(folder / "kernels" / "python3" / "kernel.json", json.dumps(spec))

@@ -47,8 +47,11 @@ def patch_saliency(images: Tensor, grid: Grid = 4, *, mode: str = "grey") -> Ten
     """
     counts = check_grid(grid, images)
     means = gradient_magnitude(images, mode=mode)
-    for axis, count in enumerate(counts, 1):
-        means = _patch_means(means, axis, count)
+    if len(counts) == 2 and means.shape[1] % counts[0] == means.shape[2] % counts[1] == 0:
+        means = F.avg_pool2d(means[:, None], (means.shape[1] // counts[0], means.shape[2] // counts[1]))
+    else:
+        for axis, count in enumerate(counts, 1):
+            means = _patch_means(means, axis, count)
     means = means.flatten(1)
     total = means.sum(1, keepdim=True)
     return torch.where(total > 0, means / total, 1 / means.shape[1])

@@ -109,7 +109,8 @@ def test_pspd_learns_and_discounts_corrupted_labels(tmp_path, scoring):
 
 def test_an_epoch_without_weight_names_the_remedy(tmp_path):
     with pytest.raises(UserError, match="age_quantile"):
-        train(task(tmp_path, "pspd", "pspd.student_age=1e-9 pspd.student_growth=0 pspd.age_quantile=0"))
+        # The released ages, on a ten-class model that has learnt next to nothing.
+        train(task(tmp_path, "pspd", "pspd.scale_ages=false pspd.age_quantile=0 learning_rate=1e-6"))
 
 
 def test_corruption_moves_exactly_its_share():

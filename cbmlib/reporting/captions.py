@@ -50,7 +50,8 @@ def provenance(results: Results) -> str:
     profile = design.request.profile
     parts = [f"Profile {profile.name}. {profile.note}"]
     if records:
-        samples = listed(f"{r.details['train_samples']:,}" for r in records if "train_samples" in r.details)
+        counts = sorted({r.details["train_samples"] for r in records if "train_samples" in r.details})
+        samples = " or ".join(f"{count:,}" for count in counts)
         parts.append(
             f"Measured with seeds {listed(sorted(r.run.seed for r in records))} on "
             f"{listed(sorted(r.hardware for r in records))} in {listed(r.run.precision for r in records)}: "

@@ -22,11 +22,17 @@ _MOST_COLUMNS = 4
 def learning_curves(results: Results) -> Plot:
     metric = results.metrics[0]
     figure, cells = _panel_for_each_pair(results, "Mean over seeds; bands span the seeds.")
+    lines: dict[str, Any] = {}
     for axis, arms in cells:
         for result in arms.values():
             _draw_history(axis, result, metric)
         axis.set(xlabel="Epoch", ylabel=f"Test {METRICS[metric].label.replace('Accuracy', 'accuracy')}")
-        _legend_or_missing(axis)
+        lines |= {line.get_label(): line for line in axis.lines}
+        if not axis.lines:
+            _legend_or_missing(axis)
+    if lines:
+        columns = 3 if len(figure.axes) < 3 else 6
+        figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=columns, fontsize=7.5)
     return Plot(f"{results.design.experiment.name}_curves", figure)
 
 

@@ -1,6 +1,7 @@
 """The report: every table, figure and claim of a profile, from its records alone."""
 
 import base64
+import re
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -87,7 +88,8 @@ def write_report(request: Request, experiments: list[Results]) -> list[Path]:
         else:
             parts.append(tables.results_table(results).markdown())
 
-    markdown = "\n".join(parts)
+    # A table's own title is dropped where it repeats the heading above it.
+    markdown = re.sub(r"(?m)^## (.*)\n\n\*\*\1\*\*$", r"## \1", "\n".join(parts))
     body = MarkdownIt("commonmark", {"html": False}).enable("table").render(markdown)
     for picture in folder.glob("*.png"):
         if (reference := f'<img src="{picture.name}"') in body:

@@ -1,5 +1,6 @@
 """A worker process: jobs arrive on standard input and events leave on standard output, as JSON."""
 
+import gc
 import json
 import os
 import queue
@@ -15,6 +16,7 @@ def main() -> None:
     lines: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_read_until_orphaned, args=(lines,), daemon=True).start()
 
+    gc.set_threshold(100_000)  # Fewer collections make the imports that follow faster.
     from cbmlib.runs.job import Job, execute
     from cbmlib.runs.store import Store
 
