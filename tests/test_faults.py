@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import pandas as pd
 import psutil
@@ -44,7 +45,11 @@ def start(tmp_path):
             ]
             command = ["make", "-s", "-o", "setup", "table2", f"VENV={sys.prefix}", *variables]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        started.append(subprocess.Popen(command, cwd=ROOT, start_new_session=True, **pipes))
+        # A shell ignores Ctrl-C in what it starts in the background, and children inherit that.
+        hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        started.append(
+            subprocess.Popen(command, cwd=ROOT, start_new_session=True, preexec_fn=hear_ctrl_c, **pipes)
+        )
         return started[-1]
 
     yield launch
