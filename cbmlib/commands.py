@@ -6,13 +6,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from cbmlib.data.catalog import own_data, prepare
-from cbmlib.data.detection import prepare_detection
+from cbmlib.data.catalog import own_data
 from cbmlib.errors import UserError, raise_problems, unknown
 from cbmlib.extras import require_extra
 from cbmlib.kit import copy_kit, kit_file, kit_names
 from cbmlib.runs import rerun as retraining
 from cbmlib.runs.design import resolve
+from cbmlib.runs.inputs import prepare_dataset
 from cbmlib.runs.params import Arm, load_experiments, load_recipes, setting_names
 from cbmlib.runs.request import default_profile, make_request
 from cbmlib.runs.store import Store
@@ -54,6 +54,7 @@ def run(options: Namespace) -> None:
             # MODELS and DATASETS name classifiers and their data.
             chosen |= {"models": None, "datasets": None}
         if target in load_experiments():
+            # Bad settings then fail at once, before a kernel starts or the last notebook is replaced.
             Study(target, **{name: value for name, value in chosen.items() if name != "search"})
         execute_notebook(kit_file(f"notebooks/{target}.ipynb"), request.output / f"{target}.ipynb", chosen)
 
@@ -79,8 +80,7 @@ def check(options: Namespace) -> None:
     model = {"images": "resnet18", "volumes": "resnet18_3d", "detection": "yolov5s"}[entry.kind]
     cell = resolve(model, entry, Arm(name="check", label=""), load_recipes(), request.settings)
     with tempfile.TemporaryDirectory(prefix="cbm") as cache:
-        reader = prepare_detection if entry.kind == "detection" else prepare
-        dataset = reader(entry, cell.recipe, cell.resources, request.data_folder, Path(cache))
+        dataset = prepare_dataset(cell, request.data_folder, Path(cache))
     print(f"OK: {dataset.summary()}", f"classes: {', '.join(dataset.classes)}", sep="\n")
     print(
         f"content: {dataset.fingerprint}", *(f"warning: {warning}" for warning in dataset.warnings), sep="\n"

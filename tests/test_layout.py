@@ -1,4 +1,5 @@
 import ast
+import sys
 
 from tests.helpers import ROOT
 
@@ -23,9 +24,14 @@ def test_imports_go_one_way():
             assert not [name for name in imports(path) if name.startswith(tuple(banned))], path
 
 
-def test_the_core_imports_torch_and_itself():
-    import sys
+def test_the_shared_helpers_import_no_layer():
+    banned = tuple(f"cbmlib.{name}" for name in (*LAYERS, "commands", "cli"))
+    for path in (ROOT / "cbmlib").glob("*.py"):
+        if path.stem not in ("commands", "cli"):
+            assert not [name for name in imports(path) if name.startswith(banned)], path
 
+
+def test_the_core_imports_torch_and_itself():
     core = ["masking", "schedules", "selfpaced", "_checks"]
     for module in core:
         for name in imports(ROOT / "cbmlib" / f"{module}.py"):

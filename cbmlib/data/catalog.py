@@ -33,6 +33,10 @@ class Entry:
     test_share: float = 0.2
     path: Path | None = None  # of a user's own data
 
+    def stored_side(self, side: int) -> int:
+        """Small images are stored as they are, and enlarged by batch."""
+        return min(side, self.native_side or side)
+
 
 _TORONTO, _OXFORD = "https://www.cs.toronto.edu/~kriz", "https://thor.robots.ox.ac.uk/pascal/VOC"
 _ENTRIES = [
@@ -187,8 +191,7 @@ def _source(entry: Entry, recipe: Recipe, data: Path) -> Source:
         return offline.digits()
     if entry.name == "synthetic_volumes":
         return offline.synthetic_volumes(recipe.volume_shape)
-    # Small images are stored as they are and enlarged by batch.
-    side = min(recipe.side, entry.native_side or recipe.side)
+    side = entry.stored_side(recipe.side)
     root = find_folder(entry, data)
     for folder in (root, *subfolders(root)):
         candidate = folder == root or folder.name in entry.folders

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cbmlib.data.catalog import CATALOG
 from cbmlib.models import LABELS
 from cbmlib.runs.design import Cell, Design
-from cbmlib.runs.results import Results
+from cbmlib.runs.results import CellResult, Results
 
 
 class Metric(NamedTuple):
@@ -33,6 +33,11 @@ def listed(items: Iterable[object]) -> str:
 
 def pair_label(cell: Cell) -> str:
     return f"{cell.model_label}, {cell.dataset.label}"
+
+
+def arms_label(arms: dict[str, CellResult]) -> str:
+    """Return the model and data set that a group of `Results.by_pair` shares."""
+    return pair_label(next(iter(arms.values())).cell)
 
 
 def settings_text(tree: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 
-from cbmlib.reporting.captions import METRICS, pair_label
+from cbmlib.reporting.captions import METRICS, arms_label
 from cbmlib.reporting.formats import Table
 from cbmlib.reporting.statistics import Difference, paired_difference
 from cbmlib.runs.params import Profile, load_named
@@ -107,7 +107,7 @@ def plain_answer(results: Results) -> str:
     """Say in a sentence for each model whether CBM beat conventional training."""
     profile, sentences = results.design.request.profile, []
     for arms in results.by_pair().values():
-        setting = pair_label(next(iter(arms.values())).cell)
+        setting = arms_label(arms)
         scores = [arms[name].values("accuracy") if name in arms else {} for name in ("cbm", "conventional")]
         difference = paired_difference(*scores)
         if difference is None:
@@ -135,7 +135,7 @@ def plain_answer(results: Results) -> str:
 def _comparisons(claim: Claim, results: Results) -> list[Comparison]:
     metric, found = results.metrics[0], []
     for arms in results.by_pair().values():
-        setting = pair_label(next(iter(arms.values())).cell)
+        setting = arms_label(arms)
         for pair in claim.pairs:
             others = [name for name in arms if name not in (*pair, *claim.leave_out)]
             for names in product(*[others if name == "*" else [name] for name in pair]):

@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cbmlib.reporting.captions import METRICS, pair_label, provenance
+from cbmlib.reporting.captions import METRICS, arms_label, provenance
 from cbmlib.reporting.statistics import mean_and_deviation
 from cbmlib.reporting.style import BLACK, BLUE, ORANGE, Plot, line_style, panels, styled
 from cbmlib.runs.results import CellResult, Results
@@ -114,7 +114,7 @@ def pacing_plot(results: Results) -> Plot:
         row[2].set(
             xlabel="Epoch",
             ylabel="Share of samples admitted",
-            title=pair_label(next(iter(arms.values())).cell),
+            title=arms_label(arms),
             ylim=(0, 1.05),
         )
         for axis in row:
@@ -134,7 +134,7 @@ def _panel_for_each_pair(
     for axis in axes.flat[len(pairs) :]:
         axis.remove()
     for axis, arms in zip(axes.flat, pairs, strict=False):
-        axis.set_title(pair_label(next(iter(arms.values())).cell))
+        axis.set_title(arms_label(arms))
     return figure, zip(axes.flat, pairs, strict=False)
 
 

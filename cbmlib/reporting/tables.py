@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cbmlib.data.catalog import CATALOG
-from cbmlib.reporting.captions import METRICS, listed, pair_label, provenance
+from cbmlib.reporting.captions import METRICS, arms_label, listed, pair_label, provenance
 from cbmlib.reporting.formats import Table
 from cbmlib.reporting.published import Published
 from cbmlib.reporting.statistics import cochran_by_seed, mean_and_deviation, paired_difference
@@ -117,7 +117,7 @@ def classes_table(results: Results) -> Table:
         records = [record for result in arms.values() for record in result.finished.values()]
         for index, name in enumerate(records[0].classes if records else []):
             for protocol in ("ap50", "ap50_voc") if detection else ("",):
-                row = [pair_label(next(iter(arms.values())).cell), name]
+                row = [arms_label(arms), name]
                 row += [{"ap50": "ultralytics", "ap50_voc": "VOC"}[protocol]] if detection else []
                 for result in arms.values():
                     scores = [

@@ -3,28 +3,31 @@
 import os
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from cbmlib.data import catalog
-from cbmlib.data.dataset import Dataset, Split
+from cbmlib.data.dataset import Dataset
 from cbmlib.data.detection import DetectionSet, prepare_detection
 from cbmlib.errors import UserError
-from cbmlib.files import atomic_write, digest_of, file_digest
-from cbmlib.models import similarity
-from cbmlib.models.weights import NAME_ENCODER, find_weights, hub_folder, weights_digest
+from cbmlib.files import file_digest
+from cbmlib.models.weights import find_weights, weights_digest
 from cbmlib.regimes import Context, build_regime
+from cbmlib.runs.class_similarity import similarity_file
 from cbmlib.runs.design import Cell
 from cbmlib.runs.hardware import supports_bf16
 from cbmlib.runs.job import Job
 from cbmlib.runs.record import Run
 from cbmlib.runs.request import Request
 
-_TOKENIZER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
-
 
 def cache_folder(results: Path) -> Path:
     return Path(os.environ.get("CBM_CACHE") or results / "cache").absolute()
+
+
+def prepare_dataset(cell: Cell, data: Path, cache: Path) -> Dataset | DetectionSet:
+    """Find, check and decode the cell's data, whatever its kind."""
+    prepare = prepare_detection if cell.dataset.kind == "detection" else catalog.prepare
+    return prepare(cell.dataset, cell.recipe, cell.resources, data, cache)
 
 
 def check_regimes(cell: Cell) -> None:
@@ -44,17 +47,9 @@ class Inputs:
 
     def dataset(self, cell: Cell) -> Dataset | DetectionSet:
         entry, recipe = cell.dataset, cell.recipe
-        key = (
-            entry,
-            min(recipe.side, entry.native_side or recipe.side),
-            recipe.volume_shape,
-            recipe.volume_fit,
-        )
+        key = (entry, entry.stored_side(recipe.side), recipe.volume_shape, recipe.volume_fit)
         if key not in self._datasets:
-            prepare = prepare_detection if entry.kind == "detection" else catalog.prepare
-            dataset = prepare(
-                entry, recipe, cell.resources, self.request.data_folder, cache_folder(self.request.results)
-            )
+            dataset = prepare_dataset(cell, self.request.data_folder, cache_folder(self.request.results))
             print(
                 f"{entry.label}: {dataset.summary()}",
                 *(f"  warning: {w}" for w in dataset.warnings),
@@ -83,7 +78,9 @@ class Inputs:
             inputs["weights"] = weights_digest(weights)
         for regime in cell.regimes:
             if regime.name == "lscl":
-                matrix, inputs["similarity"] = self._similarity(cell, regime.options["similarity"])
+                matrix, inputs["similarity"] = similarity_file(
+                    regime.options["similarity"], cell, dataset, request.data_folder
+                )
         precision = resources.precision
         if precision == "auto":
             precision = "bf16" if device == "cuda" and (self.remote_gpu or supports_bf16()) else "fp32"
@@ -105,41 +102,3 @@ class Inputs:
             )
             for seed in request.seeds
         ]
-
-    def _similarity(self, cell: Cell, source: str) -> tuple[Path, str]:
-        """Return LSCL's matrix as a file in the cache, and the identity of its source."""
-        dataset, recipe = self.dataset(cell), cell.recipe
-        if source == "file":
-            if cell.resources.similarity_file is None:
-                raise UserError("lscl.similarity is 'file'; set similarity_file to your matrix")
-            given = similarity.from_file(Path(cell.resources.similarity_file), len(dataset.classes))
-            identity = digest_of(given.tolist())
-        elif source == "names":
-            encoder = hub_folder(
-                NAME_ENCODER, self.request.data_folder / "weights" / "minilm", _TOKENIZER_FILES
-            )
-            identity = digest_of([weights_digest(encoder), [name.lower() for name in dataset.class_names]])
-        else:
-            identity = digest_of([source, recipe.train_images, recipe.evaluate_on])
-        path = dataset.folder / f"similarity-{identity}.npy"
-        if not path.exists():
-            if source == "names":
-                given = similarity.of_names(dataset.class_names, encoder)
-            elif isinstance(dataset, DetectionSet) and source == "class_means":
-                given = similarity.of_class_means(dataset.mean_crops(recipe))
-            elif isinstance(dataset, Dataset) and source == "class_means":
-                given = similarity.of_class_means(
-                    _class_means(dataset.splits_for(recipe)[0], len(dataset.classes))
-                )
-            with atomic_write(path) as file:
-                np.save(file, given)
-        return path, identity
-
-
-def _class_means(split: Split, classes: int) -> np.ndarray:
-    sums = np.zeros((classes, *split.shape))
-    for position, label in enumerate(split.labels):
-        sums[label] += split.read(np.array([position]))[0]
-    return np.asarray(
-        sums.reshape(classes, -1) / np.bincount(split.labels, minlength=classes).clip(1)[:, None]
-    )
