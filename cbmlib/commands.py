@@ -13,6 +13,7 @@ from cbmlib.kit import copy_kit, kit_file, kit_names
 from cbmlib.runs import rerun as retraining
 from cbmlib.runs.design import resolve
 from cbmlib.runs.inputs import prepare_dataset
+from cbmlib.runs.listing import run_lines
 from cbmlib.runs.params import Arm, load_experiments, load_recipes, setting_names
 from cbmlib.runs.request import default_profile, make_request
 from cbmlib.runs.store import Store
@@ -97,13 +98,11 @@ def copy(options: Namespace) -> None:
 def runs(options: Namespace) -> None:
     request = make_request(**_parameters(options, "cpu"))
     finished = Store(request.output / "runs").finished()
-    for key, record in sorted(finished.items(), key=lambda item: item[1].run.title):
-        metric, value = retraining.headline(record)
-        schedules = "".join(
-            f" ({r.options['schedule']})" for r in record.run.regimes if "schedule" in r.options
-        )
-        print(f"{key}  {metric} {value:.3f}  {record.run.title}{schedules}")
-    print(f"{len(finished)} finished runs in profile {request.profile.name}")
+    print(
+        *run_lines(finished.values()),
+        f"{len(finished)} finished runs in profile {request.profile.name}",
+        sep="\n",
+    )
 
 
 def rerun(options: Namespace) -> None:

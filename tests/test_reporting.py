@@ -15,6 +15,7 @@ from cbmlib.reporting.formats import Table
 from cbmlib.reporting.galleries import pick_disagreements
 from cbmlib.reporting.statistics import cochran_q, paired_difference
 from cbmlib.runs.design import make_design
+from cbmlib.runs.listing import run_lines
 from cbmlib.runs.record import Record, Run
 from cbmlib.runs.request import make_request
 from cbmlib.runs.results import stored_results
@@ -78,6 +79,12 @@ def test_a_claim_is_not_supported_while_a_rival_is_missing():
     assert judgement.verdict == "inconclusive" and "3 missing" in judgement.evidence
 
 
+@pytest.mark.parametrize(("grids", "verdict"), [([4], "not run"), ([4, 8], "inconclusive")])
+def test_table2s_own_run_does_not_make_a_sweep(grids, verdict):
+    scores = {"conventional": [60, 61, 62]} | {f"grid_{grid}": [62, 63.1, 64] for grid in grids}
+    assert claims.judge([invented(scores, name="figure3")])[0].verdict == verdict
+
+
 def test_measured_failed_missing_and_published_are_kept_apart():
     table = tables.results_table(invented({"conventional": [60, 61, 65], "cbs": [None], "cbm": [70, None]}))
     assert [row[2] for row in table.rows] == [
@@ -87,6 +94,7 @@ def test_measured_failed_missing_and_published_are_kept_apart():
         "70.00 (n=1, 1 failed)",
     ]
     assert table.header[3] == "CIFAR-10, published" and table.rows[-1][3] == "90.48 ± 0.12"
+    assert table.caption.count("Not run here") == 1 and "CvT-13, CIFAR-100" in table.caption
     assert table.frame.published_mean[0] == 89.20 and np.isnan(table.frame["mean"][2])
 
 
@@ -101,6 +109,17 @@ def test_a_substitute_is_named_and_owns_no_published_figure():
 def test_runs_on_different_data_are_never_mixed():
     old, new = invented({"cbm": [1], "cbs": [1]}, data="old"), invented({"cbm": [2, 2, 2]}, data="new")
     assert stored_results(new.design, old.records + new.records).records == new.records
+
+
+def test_the_list_of_runs_tells_arms_apart():
+    records = invented({"constant": [1], "uniform": [2], "cbm": [3]}, name="table5").records
+    records += invented({"conventional_augmented": [4]}, name="augmentation").records
+    assert [line.partition("  ")[2] for line in run_lines(records)] == [
+        "accuracy 4.000  resnet18 cifar10 conventional seed 0 (augmentation=crop_flip)",
+        "accuracy 1.000  resnet18 cifar10 cbm seed 0 (constant)",
+        "accuracy 3.000  resnet18 cifar10 cbm seed 0 (linear_repeat)",
+        "accuracy 2.000  resnet18 cifar10 cbm seed 0 (linear_repeat, cbm.saliency=uniform)",
+    ]
 
 
 def test_figure6_shows_wins_and_losses():

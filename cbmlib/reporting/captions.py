@@ -81,7 +81,7 @@ def _substitutions(design: Design) -> list[str]:
 
     used = {name: cell for cell in design.cells for name in cell.pair}
     papers = (*design.experiment.models, *design.experiment.datasets)
-    notes = []
+    notes, left_out = [], []
     for substitute, originals in design.stands_in_for.items():
         absent = listed(label(name) for name in originals if name not in used)
         if absent and substitute in used and substitute not in papers:
@@ -90,5 +90,5 @@ def _substitutions(design: Design) -> list[str]:
             )
             notes.append(f"{label(substitute)}{scratch} stands in for {absent}.")
         elif absent:
-            notes.append(f"Not run here: {absent}.")
-    return notes
+            left_out.append(absent)
+    return [*notes, f"Not run here: {listed(left_out)}."] if left_out else notes

@@ -14,8 +14,8 @@ from cbmlib.settings import Settings
 RULE = (
     "Each comparison is a difference paired by seed, with a 95% t interval and no correction for "
     "their number. Supported: every comparison is complete and its interval lies above zero. "
-    "Contradicted: the interval of a complete one lies below zero. Not run: none has been run. "
-    "Inconclusive: anything else."
+    "Contradicted: the interval of a complete one lies below zero. Not run: none has been run, "
+    "or only one point of each sweep. Inconclusive: anything else."
 )
 
 
@@ -41,12 +41,13 @@ class Judgement:
     claim: Claim
     profile: Profile
     comparisons: list[Comparison]
+    unswept: bool = False  # it rests on sweeps, and none has runs at two points
 
     @property
     def verdict(self) -> str:
         if not self.profile.evidence:
             return "no verdict"
-        if not any(comparison.difference for comparison in self.comparisons):
+        if self.unswept or not any(comparison.difference for comparison in self.comparisons):
             return "not run"
         signs = [c.difference.sign if c.difference and c.complete else 0 for c in self.comparisons]
         return "contradicted" if -1 in signs else "supported" if min(signs) == 1 else "inconclusive"
@@ -76,7 +77,8 @@ def judge(experiments: Iterable[Results]) -> list[Judgement]:
             absent = [
                 Comparison(name, "all", None, False) for name in claim.experiments if name not in by_name
             ]
-            judgements.append(Judgement(claim, present[0].design.request.profile, comparisons + absent))
+            profile = present[0].design.request.profile
+            judgements.append(Judgement(claim, profile, comparisons + absent, all(map(_unswept, present))))
     return judgements
 
 
@@ -130,6 +132,12 @@ def plain_answer(results: Results) -> str:
             f"{change} (95% interval {low:+.2f} to {high:+.2f}, {difference.n} paired seeds): {answer}."
         )
     return "\n".join(sentences)
+
+
+def _unswept(results: Results) -> bool:
+    # One point of each sweep is Table 2's own run, which says nothing of other settings.
+    points = {result.cell.arm.sweep_value for result in results.cells if result.finished} - {None}
+    return results.design.experiment.sweep is not None and len(points) < 2
 
 
 def _comparisons(claim: Claim, results: Results) -> list[Comparison]:

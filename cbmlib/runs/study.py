@@ -53,7 +53,7 @@ class Study:
     def plan(self) -> None:
         """Print how many runs are cached and missing, and what the missing ones will cost."""
         total, missing = len({job.run.key for jobs in self.jobs.values() for job in jobs}), self.missing()
-        line = f"Plan: {total} runs, {total - len(missing)} cached, {len(missing)} missing"
+        line = f"Plan: {total} run{'s' * (total != 1)}, {total - len(missing)} cached, {len(missing)} missing"
         if missing:
             records, first = list(self.store.records().values()), missing[0][1]
             workers = min(self._workers(missing), len(missing))
