@@ -1,6 +1,8 @@
 """Folders as people have them."""
 
 import shutil
+import subprocess
+import sys
 import unicodedata
 
 import numpy as np
@@ -13,7 +15,7 @@ from cbmlib.data.folders import class_folders
 from cbmlib.data.images import read_square
 from cbmlib.errors import UserError
 from cbmlib.settings import Recipe
-from tests.helpers import picture, write_classes
+from tests.helpers import ROOT, picture, write_classes
 
 
 def load(root, **keywords):
@@ -150,3 +152,25 @@ def test_train_can_be_a_class_but_flat_splits_are_not_classes(tmp_path):
     ]
     with pytest.raises(UserError, match="no class folders"):
         load(write_classes(tmp_path / "b", splits=[""], classes=("train", "test")))
+
+
+def test_the_cache_does_not_depend_on_how_the_path_is_spelt(tmp_path):
+    root = write_classes(tmp_path / "data")
+    (tmp_path / "link").symlink_to(root)
+    assert load(root).folder == load(tmp_path / "link").folder
+    assert load(root).folder == load(root / ".." / "data").folder.resolve()
+
+
+def test_a_changed_file_leaves_another_command_its_cache(tmp_path):
+    root = write_classes(tmp_path / "data")
+    running = load(root)
+    before = contents(running)
+    picture(77).save(root / "train/cat/0.png")
+    other_command = (
+        "import sys, pathlib; from tests.test_folders import load; load(pathlib.Path(sys.argv[1]))"
+    )
+    subprocess.run([sys.executable, "-c", other_command, root], cwd=ROOT, check=True)
+    assert contents(Dataset(running.folder)) == before
+    # Both earlier versions go once their commands have ended or moved on.
+    picture(78).save(root / "train/cat/0.png")
+    assert [load(root).folder] == list((tmp_path / "cache").glob("*/*"))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from cbmlib.data.leases import lease, remove_unleased
 from cbmlib.data.source import Listing, Source
 from cbmlib.data.splits import held_out
 from cbmlib.errors import raise_problems
@@ -23,20 +24,23 @@ _CACHE_VERSION = 1
 def cached_folder(cache: Path, location: str, stamp: object, build: Callable[[Path], None]) -> Path:
     """Return the cache's folder for `location`, calling `build` if `stamp` has changed.
 
-    `build` fills the folder and writes INDEX last, which marks it complete.
+    `build` fills the folder and writes INDEX last, which marks it complete. Earlier versions are
+    removed, except those that another command is still training on.
     """
     slot = cache / digest_of(location)
     folder = slot / digest_of([_CACHE_VERSION, stamp])
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(slot.with_suffix(".lock")):
+        remove_unleased(slot, keep=folder)
         if not _is_whole(folder):
-            shutil.rmtree(slot, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
             try:
                 build(folder)
             except BaseException:
-                shutil.rmtree(slot, ignore_errors=True)
+                shutil.rmtree(folder, ignore_errors=True)
                 raise
+        lease(folder)
     return folder
 
 

@@ -94,7 +94,7 @@ def prepare_detection(
             json.dumps(_index(found, str(entry.path or entry.label), resources.skip_unreadable)),
         )
 
-    files = stamp_of(path for file in found.files for path in (file.image, file.annotation))
+    files = stamp_of((path for file in found.files for path in (file.image, file.annotation)), found.root)
     stamp = [files, [file.split for file in found.files], found.classes, resources.skip_unreadable]
     dataset = DetectionSet(cached_folder(cache, f"{found.root} {entry.name}", stamp, build))
     if shortfall := check_complete(

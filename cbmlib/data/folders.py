@@ -80,7 +80,7 @@ def class_folders(root: Path, side: int, test_share: float = 0.2) -> Source:
             f"{len(ignored)} files are not images in a class folder and are ignored, "
             f"such as {ignored[0].relative_to(root)}"
         )
-    stamp = [stamp_of(paths), listing.classes, listing.problems, listing.warnings, test_share]
+    stamp = [stamp_of(paths, root), listing.classes, listing.problems, listing.warnings, test_share]
     return Source(f"{root.resolve()} {side}", stamp, lambda: listing)
 
 

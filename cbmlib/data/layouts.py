@@ -65,7 +65,7 @@ def cifar(root: Path, side: int) -> Source | None:
         listing.warnings += [f"{path.name} is missing" for path in files if not path.exists()]
         return listing
 
-    return Source(f"{root.resolve()} {side}", stamp_of([meta, *files]), read)
+    return Source(f"{root.resolve()} {side}", stamp_of([meta, *files], root), read)
 
 
 def tiny_imagenet(root: Path, side: int) -> Source:
@@ -89,7 +89,7 @@ def tiny_imagenet(root: Path, side: int) -> Source:
         listing.class_names = [names.get(code, code) for code in listing.classes]
         return listing
 
-    return Source(source.location, [source.stamp, stamp_of([annotations, words])], read)
+    return Source(source.location, [source.stamp, stamp_of([annotations, words], root)], read)
 
 
 def food101(root: Path, side: int) -> Source | None:
@@ -116,7 +116,7 @@ def _listed_files(root: Path, files: list[tuple[Path, str, str]], side: int) -> 
             listing.problems.append(
                 f"{shown}: its class '{name}' is unknown in training; unpack the archive again"
             )
-    stamp = [stamp_of(path for path, _, _ in files), [entry[1:] for entry in files]]
+    stamp = [stamp_of((path for path, _, _ in files), root), [entry[1:] for entry in files]]
     return Source(f"{root.resolve()} {side}", stamp, lambda: listing)
 
 

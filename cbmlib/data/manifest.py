@@ -72,7 +72,8 @@ def scan_manifest(path: Path, shape: tuple[int, int, int], fit: str) -> Source:
             listing.problems.append(f"subject '{subject}' is in {where}; keep a subject in one split")
     if not places:
         listing.warnings.append("no subject column: each scan counts as a subject of its own")
-    return Source(f"{path.resolve()} {shape} {fit}", [read_text(path), stamp_of(first_row)], lambda: listing)
+    stamp = [read_text(path), stamp_of(first_row, path.parent.resolve())]
+    return Source(f"{path.resolve()} {shape} {fit}", stamp, lambda: listing)
 
 
 def read_rows(path: Path) -> dict[int, Row]:

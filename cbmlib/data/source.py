@@ -1,5 +1,6 @@
 """A data set as it lies on disk, before decoding."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -41,14 +42,17 @@ class Source(NamedTuple):
     read: Callable[[], Listing]
 
 
-def stamp_of(paths: Iterable[Path]) -> list[object]:
+def stamp_of(paths: Iterable[Path], root: Path) -> list[object]:
+    """Return what changes whenever one of the files does, however `root` is spelt."""
     stamps: list[object] = []
+    prefix = f"{root}{os.sep}"
     for path in paths:
+        name = str(path).removeprefix(prefix)
         try:
             status = path.stat()
-            stamps.append((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            stamps.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         except OSError:
-            stamps.append(str(path))
+            stamps.append(name)
     return stamps
 
 
