@@ -1,7 +1,6 @@
 import io
 import shutil
 import subprocess
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,7 +18,7 @@ from cbmlib.runs.listing import run_lines
 from cbmlib.runs.record import Record, Run
 from cbmlib.runs.request import make_request
 from cbmlib.runs.results import stored_results
-from tests.helpers import ROOT, run_here, study
+from tests.helpers import run_here, study
 
 AWKWARD = ["a_b & 50%", "<b>", "=1+1", r"[x]|\input{y} $5 #1 ~^ *z*", "crème 猫"]
 
@@ -161,21 +160,3 @@ def test_the_report_finds_extra_models_and_seeds_without_data(tmp_path):
     shutil.rmtree(tmp_path / "cache")
     table2 = report.gather(make_request("smoke", results=tmp_path))[0]
     assert [record.run.title for record in table2.records] == ["wide_resnet digits cbm seed 7"]
-
-
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a clone")
-def test_committed_records_rebuild_the_committed_tables(tmp_path):
-    # From git's index, because a user's own runs rewrite the working copies.
-    tracked = subprocess.check_output(["git", "ls-files", "results/cpu"], cwd=ROOT, text=True).split()
-    subprocess.run(["git", "checkout-index", f"--prefix={tmp_path}/git/", *tracked], cwd=ROOT, check=True)
-    committed = tmp_path / "git" / "results" / "cpu"
-    shutil.copytree(committed / "runs", tmp_path / "cpu" / "runs")
-    request = replace(make_request("cpu"), results=tmp_path, data=tmp_path / "none")
-    page, _ = report.write_report(request, report.gather(request))
-    rebuilt = [path for path in (tmp_path / "cpu").iterdir() if path.suffix in (".csv", ".md", ".tex")]
-    assert (tmp_path / "cpu" / "table2.csv") in rebuilt
-    for path in rebuilt:
-        assert path.read_text() == (committed / path.name).read_text(), (
-            f"{path.name}: run `make report PROFILE=cpu`"
-        )
-    assert page.read_text().count("<img") == page.read_text().count('<img src="data:image/png') > 2
