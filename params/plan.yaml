@@ -1,0 +1,22 @@
+# The seeds that each arm gets, fixed before the runs. An arm that no line names gets its profile's seeds.
+# A comparison uses exactly the seeds that both of its arms are given here: a verdict waits for a missing
+# one and ignores any other. Never change a line after looking at its runs.
+cpu:
+  - datasets: [cifar10]
+    arms: [conventional, cbm, linear_repeat, cutout, cbm_shifted, constant, uniform, cbm_falling]
+    seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+  # Crop and flip at 100 epochs.
+  - datasets: [cifar10]
+    arms: [conventional_augmented_long, cbm_augmented_long]
+    seeds: [0, 1, 2]
+  - datasets: [cifar10]
+    arms: [random_erasing, hide_and_seek, gridmask]
+    seeds: [0, 1, 2]
+  # Judged by AUC and by balanced accuracy.
+  - datasets: [vessels]
+    arms: [conventional, cbm, pspd]
+    seeds: [0, 1, 2, 3, 4]
+  # 40% of the labels wrong.
+  - datasets: [cifar10]
+    arms: [conventional_noisy, superloss_noisy, pspd_noisy]
+    seeds: [0, 1, 2]
