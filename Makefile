@@ -27,7 +27,7 @@ FLAGS = $(call flag,PROFILE,profile) $(call flag,DATA,data) $(call flag,RESULTS,
 	$(call flag,SEEDS,seeds) $(call flag,PARAMS,params) $(call flag,SET,set) $(call flag,JOBS,jobs) \
 	$(call flag,EXECUTOR,executor) $(call switch,FORCE,force) $(call switch,SEARCH,search) \
 	$(call switch,SKIP_UNREADABLE,skip-unreadable)
-CBM = CBM_MAKE_PID=$$PPID exec $(BIN)/python -P -m cbmlib.cli
+CBM = CBM_MAKE_PID=$$PPID exec $(BIN)/python -P -m cbmlib.kit.cli
 
 EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 \
 	figure1 figure2 figure3 figure4 figure5 figure6 figure7 pspd compare augmentation report all
@@ -78,6 +78,7 @@ lint: setup
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
+	$(BIN)/python -c "from importlinter.cli import lint_imports_command as main; main()" --no-cache
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env tests notebooks
@@ -92,7 +93,7 @@ gpu-check:
 		if $(PYTHON) -c 'import $(GPU_NEEDS)' 2>/dev/null; then python=$(PYTHON); else make setup; fi; \
 	export PYTHONPATH="$$PWD"; \
 	"$$python" -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "gpu-check needs a CUDA GPU")' && \
-	"$$python" -m pytest tests/test_gpu.py && "$$python" -m benchmarks gpu
+	"$$python" -m pytest tests/training/test_gpu.py && "$$python" -m benchmarks gpu
 
 slurm-test: setup
-	bash tests/one_node_slurm.sh $(BIN)/python -m pytest tests/test_slurm.py
+	bash tests/one_node_slurm.sh $(BIN)/python -m pytest tests/executors/test_slurm.py

@@ -11,7 +11,7 @@ from benchmarks.core import core
 from benchmarks.gpu import gpu
 from benchmarks.preparation import preparation
 from benchmarks.training import cached, regimes, sweep
-from cbmlib.runs.hardware import describe_hardware, usable_cores
+from cbmlib.kit.executors.hardware import describe_hardware, usable_cores
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "core": lambda scratch: core(),

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from cbmlib import schedule
-from cbmlib.models import build_model
-from cbmlib.settings import Recipe
+from cbmlib.kit.models import build_model
+from cbmlib.kit.support.settings import Recipe
 
 GRID = 4
 

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from benchmarks.baseline import Loop, Pictures
-from cbmlib.data.dataset import Dataset
-from cbmlib.runs.job import Job
+from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.executors.job import Job
 
 
 def interleaved(*functions: Callable[[], object], rounds: int) -> list[float]:

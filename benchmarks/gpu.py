@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import baseline_loop, interleaved, matrix_multiply_rate, report, timed, write_noise
-from cbmlib.runs.cost import estimate
-from cbmlib.runs.study import Study
-from cbmlib.training.classification import Trainer
-from cbmlib.training.compiled import CompiledStep
+from cbmlib.kit.experiments.cost import estimate
+from cbmlib.kit.experiments.study import Study
+from cbmlib.kit.training.classification import Trainer
+from cbmlib.kit.training.compiled import CompiledStep
 
 _SIZE = (50_000, 10_000)
 

@@ -9,9 +9,9 @@ from benchmarks.common import report, write_noise
 # A process of its own for each size, so that its peak memory is its own.
 _MEASURE = """
 import sys, time
-from cbmlib.runs.hardware import peak_memory_mb as peak
-from cbmlib.runs.job import execute
-from cbmlib.runs.study import Study
+from cbmlib.kit.executors.hardware import peak_memory_mb as peak
+from cbmlib.kit.executors.job import execute
+from cbmlib.kit.experiments.study import Study
 
 settings = "side=96 epochs=1 train_images=null width=0.01 batch_size=64 device=cpu"
 data, results = sys.argv[1:]
@@ -21,7 +21,7 @@ started = time.perf_counter()
 seconds, prepared = time.perf_counter() - started, peak()
 
 from torch import nn
-from cbmlib.training import classification
+from cbmlib.kit.training import classification
 
 # The data path is under test, so the model is the least that trains.
 classification.build_model = lambda *_: nn.Sequential(nn.Conv2d(3, 10, 1, 96), nn.Flatten())

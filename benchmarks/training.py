@@ -11,17 +11,17 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import interleaved, matrix_multiply_rate, report, timed, write_noise
-from cbmlib.runs.cost import estimate
-from cbmlib.runs.hardware import usable_cores
-from cbmlib.runs.job import Job
-from cbmlib.runs.study import Study
-from cbmlib.training.classification import Trainer
+from cbmlib.kit.executors.hardware import usable_cores
+from cbmlib.kit.executors.job import Job
+from cbmlib.kit.experiments.cost import estimate
+from cbmlib.kit.experiments.study import Study
+from cbmlib.kit.training.classification import Trainer
 
 _SIZE = (5_000, 10_000)
 _BASELINE_SWEEP = """
 import sys
 from benchmarks.common import baseline_loop
-from cbmlib.runs.job import Job
+from cbmlib.kit.executors.job import Job
 for job in sys.argv[1:]:
     baseline_loop(Job.model_validate_json(job)).run()
 """

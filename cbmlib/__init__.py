@@ -1,5 +1,6 @@
 """Curriculum by Masking and self-paced learning. Everything exported here needs torch alone."""
 
+from cbmlib import _moved  # noqa: F401
 from cbmlib.masking import SaliencyMasker, gradient_magnitude, mask_patches, patch_saliency
 from cbmlib.schedules import SCHEDULES, schedule
 from cbmlib.selfpaced import (

@@ -1,10 +1,12 @@
 import os
+import socket
 
 import pytest
 import torch
 from hypothesis import settings
+from PIL import Image
 
-from cbmlib.data import download
+from cbmlib.kit.detection.offline import keep_ultralytics_offline
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -25,14 +27,33 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch):
-    """No test inherits make's variables, or downloads a data set from anywhere but loopback."""
+def isolated(monkeypatch, request):
+    """No test inherits make's variables, or looks up a host other than loopback."""
     for name in [name for name in os.environ if name.startswith(("CBM_MAKE", "CBM_CACHE", "MAKE"))]:
         monkeypatch.delenv(name)
-    urlopen = download.urllib.request.urlopen
+    if request.node.get_closest_marker("hub"):
+        return
+    getaddrinfo = socket.getaddrinfo
 
-    def loopback_only(url, **keywords):
-        assert url.startswith("http://127.0.0.1:")
-        return urlopen(url, **keywords)
+    def loopback_only(host, *arguments, **keywords):
+        assert host in ("127.0.0.1", "localhost", "::1", None), f"a network call to {host}"
+        return getaddrinfo(host, *arguments, **keywords)
 
-    monkeypatch.setattr(download.urllib.request, "urlopen", loopback_only)
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture(scope="module")
+def ultralytics_offline(tmp_path_factory):
+    """Import it offline, and afterwards undo what its import does to other libraries."""
+    import cv2
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in ((Image, "open"), (torch, "save"), (cv2, "imread"), (cv2, "imwrite")):
+            patch.setattr(owner, name, getattr(owner, name))
+        environment = dict(os.environ)
+        keep_ultralytics_offline(tmp_path_factory.mktemp("settings"))
+        import ultralytics.models.yolo  # noqa: F401
+
+        yield
+        os.environ.clear()
+        os.environ.update(environment)

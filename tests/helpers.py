@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cbmlib.runs.job import execute
-from cbmlib.runs.study import Study
+from cbmlib.kit.executors.job import execute
+from cbmlib.kit.experiments.study import Study
 
 ROOT = Path(__file__).parents[1]
 REAL_DATA = os.environ.get("CBM_TEST_DATA")
-CBM = [sys.executable, "-m", "cbmlib.cli"]
+CBM = [sys.executable, "-m", "cbmlib.kit.cli"]
 ARMS = ["conventional", "cbs", "lscl", "lerac", "efficienttrain", "cbm", "both", "cbm+pspd", "cbm_augmented"]
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cbmlib.regimes import Batch, Context, Regime, Settings
+from cbmlib.kit import Batch, Context, Regime, Settings
 
 
 class Fade(Regime):

@@ -1,0 +1,1 @@
+"""CBM inside other trainers. Each module needs the extra of its name."""

@@ -1,0 +1,35 @@
+"""The harness around the library: all that a notebook or a regime file imports.
+
+A name loads its module on first use, so a regime file does not wait for pandas or matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cbmlib.kit.experiments.study import Study as Study
+    from cbmlib.kit.regimes import Batch as Batch
+    from cbmlib.kit.regimes import Context as Context
+    from cbmlib.kit.regimes import Regime as Regime
+    from cbmlib.kit.support.settings import Settings as Settings
+
+_EXPORTS = {
+    "regimes": ("Batch", "Context", "Regime"),
+    "support.settings": ("Settings",),
+    "support.errors": ("UserError",),
+    "support.project": ("SHIPPED", "copy_kit", "kit_file", "kit_names", "project_folder"),
+    "experiments.request": ("make_request",),
+    "experiments.study": ("Study",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

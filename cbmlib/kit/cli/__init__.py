@@ -1,0 +1,1 @@
+"""The `cbm` command: its arguments, its subcommands, and notebooks run headless."""

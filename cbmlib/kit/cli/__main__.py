@@ -1,0 +1,5 @@
+import sys
+
+from cbmlib.kit.cli.arguments import main
+
+sys.exit(main())

@@ -1,0 +1,109 @@
+"""The `cbm` command's arguments. It must start with torch alone, to name the extra it needs."""
+
+import argparse
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import cbmlib
+from cbmlib.kit.support.errors import UserError, unknown
+from cbmlib.kit.support.extras import require_extra
+
+_OPTIONS = {
+    "profile": "smoke, demo, cpu or paper (default: paper with a CUDA GPU, else demo)",
+    "data": "the folder that holds the data sets (default: data), or your own folder, CSV or data YAML",
+    "results": "where runs, tables and figures go (default: results)",
+    "models": "comma-separated: resnet18, wide_resnet, cvt13, vit, or any timm name",
+    "datasets": "comma-separated: cifar10, cifar100, tiny_imagenet, food101, digits, ...",
+    "regimes": "comma-separated: arms of params/arms.yaml, regimes joined by +, or a .py file",
+    "seeds": "comma-separated whole numbers",
+    "params": "a YAML file of settings",
+    "set": "settings, such as 'epochs=10 cbm.grid=8'",
+    "jobs": "runs at a time (default: from the GPUs or cores)",
+    "executor": "local or slurm",
+}
+_SWITCHES = {
+    "force": "run the paper profile without a GPU",
+    "search": "compare: search the maximum ratio and the grid on a validation split first",
+    "skip-unreadable": "leave out unreadable files instead of stopping",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see {self.prog} --help")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ± or a class's name.
+    try:
+        options, strays = _parser().parse_known_args(arguments)
+        if strays:
+            raise unknown(
+                "argument", strays[0].partition("=")[0], [f"--{name}" for name in (*_OPTIONS, *_SWITCHES)]
+            )
+        require_extra("kit")
+        from cbmlib.kit.cli import commands
+
+        getattr(commands, options.command)(options)
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(f"error: {error}; check the path, its permissions and the free space", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(
+            "\nStopped. The same command goes on from the last finished epoch.", file=sys.stderr, flush=True
+        )
+        os._exit(130)  # Without waiting for papermill's thread.
+    gc.freeze()  # Spares the exit a last, slow collection of torch's objects.
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="cbm", description="Curriculum by Masking: tables, figures and comparisons.")
+    parser.add_argument("--version", action="version", version=cbmlib.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, purpose: str, options: Sequence[str] = ()) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        command.set_defaults(
+            **dict.fromkeys(_OPTIONS), **{name.replace("-", "_"): False for name in _SWITCHES}
+        )
+        for option in options:
+            if option in _SWITCHES:
+                command.add_argument(f"--{option}", action="store_true", help=_SWITCHES[option])
+            else:
+                command.add_argument(
+                    f"--{option}", action="append" if option == "set" else "store", help=_OPTIONS[option]
+                )
+        return command
+
+    everything = [*_OPTIONS, *_SWITCHES]
+    add("run", "execute a notebook", everything).add_argument(
+        "target", help="table1 to table8, figure1 to figure7, pspd, compare, augmentation, report, or all"
+    )
+    add(
+        "check",
+        "name everything wrong with your data, without training",
+        ["params", "set", "skip-unreadable"],
+    ).add_argument("path", help="a folder of class folders, a CSV of scans, or a data YAML")
+    add("copy", "copy the notebooks and params out for editing").add_argument(
+        "folder", nargs="?", default="."
+    )
+    add("runs", "list the finished runs of a profile (default: cpu)", ["profile", "results"])
+    add(
+        "rerun", "retrain a stored run (default profile: cpu) and compare it with its record", everything
+    ).add_argument("key", help="the run's key or its start, as `cbm runs` lists it")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,206 @@
+"""The data sets known by name, and the way from a name to a decoded set."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from cbmlib.kit.data import layouts, offline
+from cbmlib.kit.data.cache import decode
+from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.data.download import Archive, install
+from cbmlib.kit.data.folders import class_folders, subfolders, unwrap
+from cbmlib.kit.data.manifest import scan_manifest
+from cbmlib.kit.data.source import Source
+from cbmlib.kit.support.errors import UserError, unknown
+from cbmlib.kit.support.settings import Recipe, Resources
+
+Kind = Literal["images", "volumes", "detection"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    label: str
+    kind: Kind = "images"
+    size: tuple[int, int, int] = (0, 0, 0)  # classes, training and test samples; 0 if not fixed
+    native_side: int | None = None
+    folders: tuple[str, ...] = ()  # other names of its folder; the archive's own comes first
+    archives: tuple[Archive, ...] = ()
+    layout: Callable[[Path, int], Source | None] | None = None
+    kaggle: str = ""
+    test_share: float = 0.2
+    path: Path | None = None  # of a user's own data
+
+    def stored_side(self, side: int) -> int:
+        """Small images are stored as they are, and enlarged by batch."""
+        return min(side, self.native_side or side)
+
+
+_TORONTO, _OXFORD = "https://www.cs.toronto.edu/~kriz", "https://thor.robots.ox.ac.uk/pascal/VOC"
+_ENTRIES = [
+    Entry(
+        "cifar10",
+        "CIFAR-10",
+        size=(10, 50_000, 10_000),
+        native_side=32,
+        folders=("cifar-10-batches-py", "cifar-10-batches-bin"),
+        archives=(Archive(f"{_TORONTO}/cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"),),
+        layout=layouts.cifar,
+    ),
+    Entry(
+        "cifar100",
+        "CIFAR-100",
+        size=(100, 50_000, 10_000),
+        native_side=32,
+        folders=("cifar-100-python", "cifar-100-binary"),
+        archives=(Archive(f"{_TORONTO}/cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"),),
+        layout=layouts.cifar,
+    ),
+    Entry(
+        "tiny_imagenet",
+        "Tiny ImageNet",
+        size=(200, 100_000, 10_000),
+        native_side=64,
+        folders=("tiny-imagenet-200",),
+        archives=(
+            Archive("http://cs231n.stanford.edu/tiny-imagenet-200.zip", "90528d7ca1a48142e341f4ef8d21d0de"),
+        ),
+        layout=layouts.tiny_imagenet,
+    ),
+    Entry(
+        "food101",
+        "Food-101",
+        size=(101, 75_750, 25_250),
+        folders=("food-101",),
+        archives=(
+            Archive("http://data.vision.ee.ethz.ch/cvl/food-101.tar.gz", "85eeb15f3717b99a5da872d97d918f87"),
+        ),
+        layout=layouts.food101,
+    ),
+    Entry(
+        "architectural_heritage",
+        "Architectural Heritage",
+        size=(10, 0, 0),
+        kaggle="ikobzev/architectural-heritage-elements-image64-dataset",
+    ),
+    Entry(
+        "sea_animals",
+        "Sea Animals",
+        size=(23, 0, 0),
+        kaggle="vencerlanz09/sea-animals-image-dataste",
+        test_share=0.1,
+    ),
+    Entry(
+        "sport_balls",
+        "Sport Balls",
+        size=(15, 0, 0),
+        folders=("sports-balls",),
+        kaggle="samuelcortinhas/sports-balls-multiclass-image-classification",
+    ),
+    Entry("digits", "Digits", size=(10, 1_438, 359)),
+    Entry("synthetic_volumes", "Synthetic volumes", "volumes", size=(2, 192, 48)),
+    Entry(
+        "voc",
+        "PASCAL VOC",
+        "detection",
+        size=(20, 16_551, 4_952),
+        folders=("VOCdevkit",),
+        archives=(
+            Archive(f"{_OXFORD}/voc2007/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64"),
+            Archive(f"{_OXFORD}/voc2007/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f"),
+            Archive(f"{_OXFORD}/voc2012/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd"),
+        ),
+    ),
+    Entry("synthetic_shapes", "Synthetic shapes", "detection", size=(3, 128, 32)),
+]
+CATALOG = {entry.name: entry for entry in _ENTRIES}
+
+
+def own_data(path: Path) -> Entry:
+    """Describe a user's folder of images, CSV of scans or ultralytics data YAML."""
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder; set DATA to your data")
+    kinds: dict[str, Kind] = {".csv": "volumes", ".tsv": "volumes", ".yaml": "detection", ".yml": "detection"}
+    if path.is_file() and path.suffix.lower() not in kinds:
+        raise UserError(f"{path}: give a folder of class folders (unpacked), a CSV of scans or a data YAML")
+    kind = "images" if path.is_dir() else kinds[path.suffix.lower()]
+    label = path.resolve().name if path.is_dir() else path.stem
+    # Never a catalog name, whose recipes and published figures are not this data's.
+    return Entry(f"{label} (own)" if label.lower() in CATALOG else label, label, kind, path=path)
+
+
+def find_entry(name: str, data: Path) -> Entry:
+    """Resolve an item of DATASETS: a known name, or a folder or file under DATA."""
+    for entry in CATALOG.values():
+        if _comparable_name(name) == _comparable_name(entry.name):
+            return entry
+    for path in (data / name, data / f"{name}.csv", data / f"{name}.yaml"):
+        if path.exists():
+            return own_data(path)
+    raise unknown("data set", name, CATALOG, "DATASETS")
+
+
+def find_folder(entry: Entry, data: Path) -> Path:
+    """Return the folder of a known set under `data`, downloading it where its source allows."""
+    names = {
+        _comparable_name(name) for name in (entry.name, *entry.folders, entry.kaggle.split("/")[-1]) if name
+    }
+    for folder in [*subfolders(data), data] if data.is_dir() else []:
+        if _comparable_name(folder.resolve().name) in names and any(folder.iterdir()):
+            return folder
+    if not entry.archives:
+        raise UserError(
+            f"{entry.label} is not under {data}; download https://www.kaggle.com/datasets/{entry.kaggle} "
+            f"by hand and unpack it into {data / entry.name}"
+        )
+    install(entry.archives, data / entry.folders[0])
+    return data / entry.folders[0]
+
+
+def prepare(entry: Entry, recipe: Recipe, resources: Resources, data: Path, cache: Path) -> Dataset:
+    """Find, check and decode a classification set."""
+    name = str(entry.path or entry.label)
+    dataset = Dataset(decode(_source(entry, recipe, data), name, cache, resources.skip_unreadable))
+    found = (
+        len(dataset.classes),
+        dataset.count("train") + dataset.count("validation"),
+        dataset.count("test"),
+    )
+    if shortfall := check_complete(entry, found, resources):
+        dataset.warnings.append(shortfall)
+    return dataset
+
+
+def check_complete(entry: Entry, found: tuple[int, int, int], resources: Resources) -> str:
+    """Describe how a known set falls short; where complete data is required, refuse it."""
+    parts = zip(("classes", "training samples", "test samples"), found, entry.size, strict=True)
+    gaps = ", ".join(f"{has:,} of {needs:,} {what}" for what, has, needs in parts if needs and has != needs)
+    if gaps and resources.complete_data:
+        raise UserError(
+            f"{entry.label} is incomplete ({gaps}); put the whole set under DATA, or use PROFILE=cpu"
+        )
+    return gaps and f"incomplete: {gaps}"
+
+
+def _source(entry: Entry, recipe: Recipe, data: Path) -> Source:
+    if entry.path and entry.kind == "volumes":
+        return scan_manifest(entry.path, recipe.volume_shape, recipe.volume_fit)
+    if entry.path:
+        return class_folders(entry.path, recipe.side)
+    if entry.name == "digits":
+        return offline.digits()
+    if entry.name == "synthetic_volumes":
+        return offline.synthetic_volumes(recipe.volume_shape)
+    side = entry.stored_side(recipe.side)
+    root = find_folder(entry, data)
+    for folder in (root, *subfolders(root)):
+        candidate = folder == root or folder.name in entry.folders
+        if candidate and entry.layout and (source := entry.layout(unwrap(folder), side)):
+            return source
+    return class_folders(root, side, entry.test_share)
+
+
+def _comparable_name(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())

@@ -1,0 +1,91 @@
+"""A decoded data set, read from the cache."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cbmlib.kit.data.cache import INDEX, PIXELS
+from cbmlib.kit.data.splits import held_out, stratified_subset
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.settings import Recipe
+
+VALIDATION_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Split:
+    path: Path
+    shape: tuple[int, ...]  # of one sample, channels last
+    dtype: np.dtype
+    rows: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def sample_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self, positions: np.ndarray) -> np.ndarray:
+        """Read some samples. Plain reads, unlike a memory map, keep the process's memory flat."""
+        samples = np.empty((len(positions), *self.shape), self.dtype)
+        with self.path.open("rb", buffering=0) as file:
+            for sample, row in zip(samples, self.rows[positions].tolist(), strict=True):
+                file.seek(row * sample.nbytes)
+                if file.readinto(sample.data) != sample.nbytes:
+                    raise UserError(f"{self.path} is cut short; run the command again to rebuild it")
+        return samples
+
+
+class Dataset:
+    """Samples are ordered by class and content, so any layout of the same pictures trains alike."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        index = json.loads((folder / INDEX).read_bytes())
+        self.fingerprint: str = index["fingerprint"]
+        self.classes: list[str] = index["classes"]
+        self.class_names: list[str] = index["class_names"]
+        self.warnings: list[str] = index["warnings"]
+        self.split_drawn: bool = index["split_drawn"]
+        self.names: list[str] = index["names"]
+        self.labels, self.splits = np.array(index["labels"]), np.array(index["splits"])
+        self._shape, self._dtype = tuple(index["shape"]), np.dtype(index["dtype"])
+        self._groups = np.array(index["groups"])
+        self._order = np.lexsort((np.array(index["digests"]), self.labels))
+
+    def count(self, split: str) -> int:
+        return int((self.splits == split).sum())
+
+    def summary(self) -> str:
+        counts = [f"{self.count(s):,} {s}" for s in ("train", "validation", "test") if self.count(s)]
+        drawn = " (split by class with a fixed seed)" if self.split_drawn else ""
+        return f"{len(self.classes)} classes, {', '.join(counts)}{drawn}"
+
+    def image_shape(self, recipe: Recipe) -> tuple[int, ...]:
+        """Return the size at which the model sees a sample, without channels."""
+        return self._shape[:-1] if len(self._shape) == 4 else (recipe.side, recipe.side)
+
+    def splits_for(self, recipe: Recipe) -> tuple[Split, Split]:
+        """Return what `recipe` trains on and what it is scored on."""
+        train, scored = (self._rows(split) for split in ("train", recipe.evaluate_on))
+        if not len(scored):
+            held = held_out(
+                self.labels[train].tolist(), self._groups[train].tolist(), VALIDATION_SHARE, "validation"
+            )
+            train, scored = train[~held], train[held]
+        if not len(scored):
+            raise UserError("the training set is too small to hold out a validation split; add samples")
+        return self._split(train, recipe.train_images), self._split(scored, recipe.test_images)
+
+    def _rows(self, split: str) -> np.ndarray:
+        rows: np.ndarray = self._order[self.splits[self._order] == split]
+        return rows
+
+    def _split(self, rows: np.ndarray, count: int | None) -> Split:
+        rows = rows[stratified_subset(self.labels[rows], count)]
+        return Split(self.folder / PIXELS, self._shape, self._dtype, rows, self.labels[rows])

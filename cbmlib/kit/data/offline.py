@@ -1,0 +1,58 @@
+"""Data that needs no download: scikit-learn's digits, generated volumes, sample photographs."""
+
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from cbmlib.kit.data.source import Item, Listing, Source
+from cbmlib.kit.data.volumes import standardise
+
+SYNTHETIC_VOLUMES = 240
+
+
+def digits() -> Source:
+    """1,797 handwritten digits of 8x8 pixels (Alpaydin and Kaynak, 1998)."""
+
+    def read() -> Listing:
+        from sklearn.datasets import load_digits
+
+        bunch = load_digits()
+        pixels = np.rint(bunch.images * (255 / 16)).astype(np.uint8)[..., None].repeat(3, axis=-1)
+        names = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+        items = [Item(f"digit {i}", int(label), "", pixels[i].copy) for i, label in enumerate(bunch.target)]
+        return Listing([str(digit) for digit in range(10)], items, class_names=names)
+
+    return Source("digits", 1, read)
+
+
+def synthetic_volumes(shape: tuple[int, int, int]) -> Source:
+    """Noisy ellipsoids whose central cavity tends to be larger in the second class."""
+    items = [
+        Item(f"synthetic {index}", index % 2, "", partial(_ellipsoid, index, shape), f"subject {index}")
+        for index in range(SYNTHETIC_VOLUMES)
+    ]
+    return Source(f"synthetic_volumes {shape}", 1, lambda: Listing(["small cavity", "large cavity"], items))
+
+
+def sample_photographs() -> dict[str, Path]:
+    """Return the photographs that matplotlib and scikit-learn ship; see docs/library.md for credit."""
+    shipped = {
+        "Grace Hopper": ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg"),
+        "Flower": ("sklearn", "datasets/images/flower.jpg"),
+        "Temple": ("sklearn", "datasets/images/china.jpg"),
+    }
+    return {
+        name: Path(spec.origin).parent / file
+        for name, (package, file) in shipped.items()
+        if (spec := find_spec(package)) and spec.origin
+    }
+
+
+def _ellipsoid(index: int, shape: tuple[int, int, int]) -> np.ndarray:
+    random = np.random.default_rng(index)
+    points = np.stack(np.meshgrid(*[np.linspace(-1, 1, side) for side in shape], indexing="ij"), axis=-1)
+    radius = np.linalg.norm((points - random.uniform(-0.1, 0.1, 3)) / random.uniform(0.75, 0.9, 3), axis=-1)
+    cavity = random.normal(0.35 + 0.15 * (index % 2), 0.05)
+    return standardise(((radius < 1) & (radius > cavity)) + random.normal(0, 0.2, shape), shape, "pad")

@@ -1,0 +1,1 @@
+"""Object detection: its data, its trainer and its metric."""

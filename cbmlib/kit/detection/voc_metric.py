@@ -1,0 +1,51 @@
+"""Average precision at IoU 0.5 by the protocol of PASCAL VOC 2007."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cbmlib.kit.detection.annotations import Box
+
+_LEAST_OVERLAP = 0.5
+
+
+def average_precisions(
+    detections: Sequence[np.ndarray], truths: Sequence[list[Box]], classes: int
+) -> list[float | None]:
+    """Return each class's 11-point AP, or None for a class with nothing to find.
+
+    `detections` has an array for each image, with rows (class, confidence, left, top, right, bottom).
+    A detection of a `difficult` object is neither right nor wrong, and missing one costs nothing.
+    """
+    outcomes: list[list[tuple[float, bool]]] = [[] for _ in range(classes)]
+    wanted = np.zeros(classes, dtype=int)
+    for found, boxes in zip(detections, truths, strict=True):
+        for box in boxes:
+            wanted[box.label] += not box.difficult
+        overlaps, claimed = _overlaps(found, boxes), set()
+        for row in np.argsort(-found[:, 1], kind="stable"):
+            best = int(overlaps[row].argmax()) if boxes and overlaps[row].max() >= _LEAST_OVERLAP else None
+            if best is None or not boxes[best].difficult:
+                outcomes[int(found[row, 0])].append((found[row, 1], best is not None and best not in claimed))
+                claimed.add(best)
+    return [
+        _eleven_point(found, count) if count else None for found, count in zip(outcomes, wanted, strict=True)
+    ]
+
+
+def _overlaps(found: np.ndarray, boxes: list[Box]) -> np.ndarray:
+    """Return the IoU of each detection with each true box of its class, and 0 with the others."""
+    ours, theirs = found[:, None, 2:], np.array([box.corners for box in boxes]).reshape(1, -1, 4)
+    shared = (
+        (np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2]))
+        .clip(0)
+        .prod(-1)
+    )
+    areas = sum((corners[..., 2:] - corners[..., :2]).prod(-1) for corners in (ours, theirs))
+    return np.asarray(shared / (areas - shared) * (found[:, :1] == [box.label for box in boxes]))
+
+
+def _eleven_point(outcomes: list[tuple[float, bool]], wanted: int) -> float:
+    hits = np.cumsum([hit for _, hit in sorted(outcomes, key=lambda outcome: -outcome[0])])
+    precision = hits / np.arange(1, len(hits) + 1)
+    return float(np.mean([precision[10 * hits >= tenths * wanted].max(initial=0) for tenths in range(11)]))

@@ -1,0 +1,132 @@
+"""The Slurm executor: one job array through submitit, watched through the store."""
+
+import getpass
+import shutil
+import subprocess
+import time
+from typing import Any
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from cbmlib.kit.executors.job import Job, execute
+from cbmlib.kit.executors.progress import Progress
+from cbmlib.kit.store.folder import Store
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.extras import require_extra
+from cbmlib.kit.support.project import kit_file
+from cbmlib.kit.support.settings import Settings
+from cbmlib.kit.support.text import read_yaml
+
+_POLL_SECONDS = 3
+
+
+class Cluster(Settings):
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    minutes: PositiveInt = 240
+    gpus: NonNegativeInt = 1
+    cpus: PositiveInt = 4
+    memory_gb: PositiveInt = 16
+    parallel: PositiveInt = 32
+    requeues: NonNegativeInt = 20
+
+
+def load_cluster() -> Cluster:
+    require_extra("slurm")
+    path = kit_file("params/slurm.yaml")
+    cluster = Cluster.parse(read_yaml(path), str(path))
+    if shutil.which("sbatch") is None:
+        raise UserError("EXECUTOR=slurm needs sbatch on the PATH; run it on the cluster's login node")
+    return cluster
+
+
+class ArrayTask:
+    """One run, as submitit calls it on a node."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def __call__(self) -> None:
+        store = Store(self.job.store)
+        while (outcome := execute(self.job, store, lambda epoch: print(epoch, flush=True)))[0] == "busy":
+            time.sleep(_POLL_SECONDS)
+        if outcome[1]:
+            raise SystemExit(outcome[1])
+
+    def checkpoint(self) -> Any:
+        """Ask to be queued again when pre-empted. The last epoch's checkpoint is already on disk."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def run_on_slurm(jobs: list[Job], store: Store, cluster: Cluster, parallel: int | None) -> dict[str, str]:
+    """Submit `jobs` and wait for them. Return the error of each failed run, by key."""
+    for job in jobs:
+        store.forget_failure(job.run)
+    waiting = _submit(jobs, store, cluster, parallel or cluster.parallel)
+    progress, failures, last_states = Progress(len(jobs)), {}, ""
+    progress.say(
+        f"submitted job array {next(iter(waiting)).split('_')[0]}; logs are in {store.work / 'slurm'}"
+    )
+    try:
+        while waiting:
+            time.sleep(_POLL_SECONDS)
+            # The queue first: a job that has left it has written whatever it will write.
+            queued, records = _queue_states(), store.records()
+            for identifier, job in list(waiting.items()):
+                record = records.get(job.run.key)
+                if record is None and (queued is None or identifier in queued):
+                    continue
+                error = (
+                    record.error
+                    if record
+                    else f"Slurm job {identifier} ended early; the same command resumes it"
+                )
+                if error is not None:
+                    failures[job.run.key] = error
+                progress.end(waiting.pop(identifier), "failed" if error else "trained", error or "")
+            states = sorted(state for identifier, state in (queued or {}).items() if identifier in waiting)
+            summary = ", ".join(f"{states.count(state)} {state.lower()}" for state in dict.fromkeys(states))
+            if summary and summary != last_states:
+                progress.say(last_states := summary)
+    except KeyboardInterrupt:
+        subprocess.run(["scancel", *waiting], check=False)
+        raise
+    return failures
+
+
+def _submit(jobs: list[Job], store: Store, cluster: Cluster, parallel: int) -> dict[str, Job]:
+    import submitit
+
+    executor = submitit.SlurmExecutor(store.work / "slurm", max_num_timeout=cluster.requeues)
+    optional = cluster.model_dump(include={"partition", "account", "qos", "constraint"}, exclude_none=True)
+    executor.update_parameters(
+        job_name="cbm",
+        time=cluster.minutes,
+        cpus_per_task=cluster.cpus,
+        mem=f"{cluster.memory_gb}G",
+        array_parallelism=parallel,
+        **({"gpus_per_node": cluster.gpus} if cluster.gpus else {}),
+        **optional,
+    )
+    try:
+        submitted = executor.submit_array([ArrayTask(job) for job in jobs])
+    except submitit.core.utils.FailedJobError as error:
+        reason = " ".join(str(error).split())
+        raise UserError(
+            f"Slurm refused the job array ({reason}); check {kit_file('params/slurm.yaml')}"
+        ) from None
+    return {handle.job_id: job for handle, job in zip(submitted, jobs, strict=True)}
+
+
+def _queue_states() -> dict[str, str] | None:
+    """Return the state of each of the user's jobs, or None if the controller does not answer.
+
+    submitit's own job.state needs accounting, which not every cluster has.
+    """
+    command = ["squeue", "--noheader", "--array", "--all", "--user", getpass.getuser(), "--format", "%i %T"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    return None if answer.returncode else dict(line.split() for line in answer.stdout.splitlines())

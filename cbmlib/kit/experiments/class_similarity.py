@@ -1,0 +1,41 @@
+"""LSCL's input: the matrix of class similarities, computed once and kept beside the data set."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.detection.dataset import DetectionSet
+from cbmlib.kit.experiments.design import Condition
+from cbmlib.kit.models import similarity
+from cbmlib.kit.models.weights import NAME_ENCODER, hub_folder, weights_digest
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.files import atomic_write, digest_of
+
+_TOKENIZER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
+
+
+def similarity_file(
+    source: str, cell: Condition, dataset: Dataset | DetectionSet, data: Path
+) -> tuple[Path, str]:
+    """Return the matrix as a file in the cache, and the identity of its source."""
+    recipe = cell.recipe
+    if source == "file":
+        if cell.resources.similarity_file is None:
+            raise UserError("lscl.similarity is 'file'; set similarity_file to your matrix")
+        matrix = similarity.from_file(Path(cell.resources.similarity_file), len(dataset.classes))
+        identity = digest_of(matrix.tolist())
+    elif source == "names":
+        encoder = hub_folder(NAME_ENCODER, data / "weights" / "minilm", _TOKENIZER_FILES)
+        identity = digest_of([weights_digest(encoder), [name.lower() for name in dataset.class_names]])
+    else:
+        identity = digest_of([source, recipe.train_images, recipe.evaluate_on])
+    path = dataset.folder / f"similarity-{identity}.npy"
+    if not path.exists():
+        if source == "names":
+            matrix = similarity.of_names(dataset.class_names, encoder)
+        elif source == "class_means":
+            matrix = similarity.of_class_means(cell.kind.class_means(dataset, recipe))
+        with atomic_write(path) as file:
+            np.save(file, matrix)
+    return path, identity

@@ -1,0 +1,168 @@
+"""The files in `params/`, read and checked."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import NonNegativeInt
+
+from cbmlib.kit.regimes import REGISTRY
+from cbmlib.kit.support.errors import UserError, unknown
+from cbmlib.kit.support.project import kit_file, kit_names
+from cbmlib.kit.support.settings import Recipe, Resources, Settings
+from cbmlib.kit.support.text import read_yaml
+
+Tree = dict[str, Any]
+Section = TypeVar("Section", bound=Settings)
+
+
+class Rule(Settings):
+    """Settings for the models and data sets named; naming none means all."""
+
+    models: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
+    set: Tree
+
+    def matches(self, model_tags: Iterable[str], dataset_tags: Iterable[str]) -> bool:
+        wanted_and_found = ((self.models, model_tags), (self.datasets, dataset_tags))
+        return all(
+            not wanted or {name.lower() for name in wanted} & {*found} for wanted, found in wanted_and_found
+        )
+
+
+class Arm(Settings):
+    """One way of training: regimes, in order, and the settings that define it."""
+
+    name: str
+    label: str
+    regimes: tuple[str, ...] = ()
+    set: Tree = {}
+    baseline: str = "conventional"
+    published_as: str | None = None
+    sweep_value: float | None = None
+
+
+class Sweep(Settings):
+    setting: str
+    label: str
+    values: tuple[int | float, ...]
+    set: Tree = {}
+
+
+class Experiment(Settings):
+    name: str
+    title: str
+    models: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
+    arms: tuple[str, ...] = ()
+    sweep: Sweep | None = None
+    search: dict[str, tuple[int | float, ...]] = {}
+    metrics: tuple[str, ...] = ("accuracy",)
+    note: str = ""
+
+
+class Profile(Settings):
+    name: str
+    note: str
+    evidence: bool
+    seeds: tuple[NonNegativeInt, ...]
+    needs_gpu: bool = False
+    substitutes: dict[str, str] = {}
+    datasets: dict[str, tuple[str, ...]] = {}
+    rules: tuple[Rule, ...] = ()
+
+
+def load_profile(name: str) -> Profile:
+    names = kit_names("params/profiles", ".yaml")
+    if name.strip().lower() not in names:
+        raise unknown("profile", name, names)
+    name = name.strip().lower()
+    path = kit_file(f"params/profiles/{name}.yaml")
+    values = read_yaml(path)
+    return Profile.parse(values | {"name": name, "rules": _rules(values, str(path))}, str(path))
+
+
+def load_recipes() -> tuple[Rule, ...]:
+    path = kit_file("params/recipes.yaml")
+    return _rules(read_yaml(path), str(path))
+
+
+def load_arms() -> dict[str, Arm]:
+    arms = load_named(Arm, "arms")
+    for arm in arms.values():
+        check_tree(arm.set, f"{kit_file('params/arms.yaml')}, {arm.name}")
+    return arms
+
+
+def load_experiments() -> dict[str, Experiment]:
+    return load_named(Experiment, "experiments")
+
+
+def load_named(kind: type[Section], stem: str) -> dict[str, Section]:
+    path = kit_file(f"params/{stem}.yaml")
+    return {
+        name: kind.parse({"name": name, **_section(values, name, str(path))}, f"{path}, {name}")
+        for name, values in read_yaml(path).items()
+    }
+
+
+def nested(values: Mapping[str, Any], where: str = "") -> Tree:
+    """Return `values` with dotted names such as `cbm.grid` turned into sections."""
+    tree: Tree = {}
+    for key, value in values.items():
+        head, _, tail = str(key).strip().lower().partition(".")
+        if not tail and not isinstance(value, Mapping):
+            tree[head] = value
+            continue
+        section = _section(tree.setdefault(head, {}), head, where)
+        for name, inner in ({tail: value} if tail else value).items():
+            if str(name).lower() in section:
+                raise UserError(f"{where}: '{head}.{name}' is given twice; keep one")
+            section[str(name).lower()] = inner
+    return tree
+
+
+def merged(trees: Iterable[Mapping[str, Any]]) -> Tree:
+    """Lay trees of settings over each other; a later one wins."""
+    total: Tree = {}
+    for tree in trees:
+        for name, value in nested(tree).items():
+            total[name] = total.get(name, {}) | value if isinstance(value, dict) else value
+    return total
+
+
+def check_tree(values: Mapping[str, Any], where: str) -> Tree:
+    """Refuse an unknown or ill-typed setting, naming `where` it stands."""
+    tree = nested(values, where)
+    for name, value in tree.items():
+        if name in REGISTRY:
+            REGISTRY[name].Options.parse(_section(value, name, where), where, f"{name}.")
+        elif name in ("model", "dataset"):
+            raise unknown("setting", name, ["models", "datasets"], where)
+        elif name in Recipe.model_fields or name in Resources.model_fields:
+            (Recipe if name in Recipe.model_fields else Resources).parse({name: value}, where)
+        else:
+            shown = f"{name}.{next(iter(value))}" if isinstance(value, dict) and value else name
+            raise unknown("setting", shown, setting_names(), where)
+    return tree
+
+
+def setting_names() -> list[str]:
+    options = [f"{name}.{field}" for name, kind in REGISTRY.items() for field in kind.Options.model_fields]
+    fields = [*Recipe.model_fields, *Resources.model_fields]
+    return [*(name for name in fields if name not in ("model", "dataset")), *options]
+
+
+def _rules(values: Tree, where: str) -> tuple[Rule, ...]:
+    listed = values.get("rules") or []
+    if not isinstance(listed, list):
+        raise UserError(f"{where}: rules should be a list, each item starting with '-'")
+    rules = tuple(Rule.parse(_section(rule, "a rule", where), where) for rule in listed)
+    for rule in rules:
+        check_tree(rule.set, where)
+    return rules
+
+
+def _section(value: object, name: str, where: str) -> Tree:
+    if not isinstance(value, dict):
+        raise UserError(f"{where}: {name} should hold lines of the form 'name: value', got {value!r}")
+    return value

@@ -1,0 +1,76 @@
+"""Model builders. Each returns a module that maps normalised images to logits."""
+
+from pathlib import Path
+
+from torch import nn
+
+from cbmlib.kit.support.errors import unknown
+from cbmlib.kit.support.settings import Recipe
+
+DETECTORS = tuple(f"yolov5{size}" for size in "nsmlx")
+VOLUME_MODELS = ("resnet18_3d", "resnet50_3d", "resnet101_3d")
+LABELS = {
+    "resnet18": "ResNet-18",
+    "wide_resnet": "Wide-ResNet",
+    "cvt13": "CvT-13",
+    "cvt_mini": "CvT-mini",
+    "vit": "ViT-B/16",
+    "vit_mini": "ViT-mini",
+    **{name: f"3-D ResNet-{name[6:-3]}" for name in VOLUME_MODELS},
+    **{name: f"YOLO{name[4:]}" for name in DETECTORS},
+}
+
+
+def check_model_name(name: str) -> None:
+    """Accept our own keys and any timm name; `timm/` in front reaches timm's `resnet18`."""
+    if name not in LABELS:
+        import timm
+
+        if not timm.is_model(name.removeprefix("timm/")):
+            raise unknown("model", name, [*LABELS, *timm.list_models()], "MODELS")
+
+
+def build_model(recipe: Recipe, classes: int, weights: Path | None = None) -> nn.Module:
+    """Build `recipe.model`, from `weights` if they are given. Libraries are imported on demand."""
+    model = _build(recipe, classes, weights)
+    for layer in model.modules():
+        if isinstance(layer, (nn.Conv2d, nn.Conv3d)):
+            _avoid_narrow_strided_kernel(layer)
+    return model
+
+
+def _avoid_narrow_strided_kernel(layer: nn.Conv2d | nn.Conv3d) -> None:
+    """Subsample first where a strided 1x1 convolution has fewer channels than a vector register.
+
+    The result is the same, but torch 2.14's channels-last CPU kernel for it corrupts memory.
+    """
+    if max(layer.kernel_size) == 1 and max(layer.stride) > 1 and layer.in_channels < 16:
+        every_nth = (..., *(slice(None, None, stride) for stride in layer.stride))
+        layer.register_forward_pre_hook(lambda _, inputs: inputs[0][every_nth])
+        layer.stride = (1,) * len(layer.stride)
+
+
+def _build(recipe: Recipe, classes: int, weights: Path | None) -> nn.Module:
+    if recipe.model in ("resnet18", "wide_resnet"):
+        from cbmlib.kit.models import resnets
+
+        build = resnets.resnet18 if recipe.model == "resnet18" else resnets.wide_resnet
+        return build(classes, recipe.width)
+    if recipe.model in ("cvt13", "cvt_mini", "vit", "vit_mini"):
+        from cbmlib.kit.models import transformers_models
+
+        return transformers_models.build(recipe.model, classes, recipe.side, weights)
+    if recipe.model in VOLUME_MODELS:
+        from monai.networks import nets
+
+        network: nn.Module = getattr(nets, recipe.model.removesuffix("_3d"))(
+            spatial_dims=3,
+            n_input_channels=1,
+            num_classes=classes,
+            conv1_t_stride=2,
+            widen_factor=recipe.width,
+        )
+        return network
+    from cbmlib.kit.models import timm_models
+
+    return timm_models.build(recipe.model.removeprefix("timm/"), classes, recipe.side, weights)

@@ -1,0 +1,91 @@
+"""CvT and ViT from transformers, with CvT's stochastic depth corrected."""
+
+from pathlib import Path
+from typing import Any
+
+import transformers
+from torch import Tensor, nn
+from transformers.models.cvt.modeling_cvt import CvtLayer
+
+from cbmlib.kit.support.errors import UserError
+
+# What the small profiles train from scratch in place of the pretrained models.
+_CVT_MINI: dict[str, Any] = {
+    "embed_dim": [16, 32, 64],
+    "num_heads": [1, 2, 4],
+    "depth": [1, 2, 3],
+    "patch_sizes": [3, 3, 3],
+    "patch_stride": [2, 2, 1],
+    "patch_padding": [1, 1, 1],
+}
+_VIT_MINI: dict[str, Any] = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_attention_heads": 4,
+    "num_hidden_layers": 4,
+    "patch_size": 4,
+}
+
+
+class Logits(nn.Module):
+    def __init__(self, network: nn.Module, **arguments: bool) -> None:
+        super().__init__()
+        self.network, self.arguments = network, arguments
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.network(images, **self.arguments).logits
+        return logits
+
+
+class BranchDropLayer(nn.Module):
+    """A CvT layer that drops its two branches, where transformers drops the residual sum."""
+
+    def __init__(self, layer: CvtLayer, rate: float) -> None:
+        super().__init__()
+        self.layer, self.rate = layer, rate
+
+    def forward(self, tokens: Tensor, height: int, width: int) -> Tensor:
+        layer = self.layer
+        tokens = tokens + self._drop(layer.attention(layer.layernorm_before(tokens), height, width))
+        hidden = layer.intermediate(layer.layernorm_after(tokens))
+        return tokens + self._drop(layer.output.dropout(layer.output.dense(hidden)))
+
+    def _drop(self, branch: Tensor) -> Tensor:
+        if not self.training or self.rate == 0:
+            return branch
+        return branch * nn.functional.dropout(branch.new_ones(len(branch), 1, 1), self.rate)
+
+
+def build(name: str, classes: int, side: int, weights: Path | None) -> nn.Module:
+    is_vit = name.startswith("vit")
+    kind: Any = transformers.ViTForImageClassification if is_vit else transformers.CvtForImageClassification
+    if weights is None:
+        shape = {"cvt_mini": _CVT_MINI, "vit_mini": _VIT_MINI}.get(name, {})
+        network = kind(kind.config_class(num_labels=classes, image_size=side, **shape))
+    else:
+        network = load_pretrained(kind, weights)
+        network.classifier = nn.Linear(network.classifier.in_features, classes)
+    if is_vit:
+        return Logits(network, interpolate_pos_encoding=True).train()
+    for stage, top_rate in zip(network.cvt.encoder.stages, network.config.drop_path_rate, strict=True):
+        for block, layer in enumerate(stage.layers):
+            stage.layers[block] = BranchDropLayer(layer, top_rate * block / max(len(stage.layers) - 1, 1))
+    return Logits(network).train()
+
+
+def load_pretrained(kind: Any, folder: Path) -> Any:
+    """Load a saved model, refusing one that would leave any layer but the head random."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        network, report = kind.from_pretrained(folder, local_files_only=True, output_loading_info=True)
+    except Exception as error:
+        raise UserError(
+            f"{folder}: cannot load it as {kind.__name__} ({str(error).splitlines()[0]})"
+        ) from error
+    missing = sorted(key for key in report["missing_keys"] if not key.startswith(("classifier", "pooler")))
+    if missing:
+        raise UserError(
+            f"{folder}: {len(missing)} weights are missing, such as {missing[0]}; is it another model?"
+        )
+    return network

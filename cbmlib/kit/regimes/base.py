@@ -1,0 +1,119 @@
+"""What a training regime is: a few hooks that do nothing by default."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cbmlib.kit.support.settings import Recipe, Resources, Settings
+
+REGISTRY: dict[str, type["Regime"]] = {}
+
+
+class Batch(NamedTuple):
+    images: Tensor  # normalised, (B, C, H, W) or (B, C, D, H, W)
+    targets: Tensor  # class probabilities, (B, classes)
+    indices: Tensor  # positions in the training set, (B,)
+
+
+class Panel(NamedTuple):
+    """A plot of values that `applied` records. It is drawn where the runs hold any of them."""
+
+    title: str
+    unit: str
+    lines: Mapping[str, str]  # a label for each of `applied`'s names
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a regime may know of its run."""
+
+    recipe: Recipe
+    classes: int
+    samples: int
+    shape: tuple[int, ...]  # of one image, without channels
+    device: torch.device
+    detection: bool = False
+    class_similarity: Tensor | None = None
+    corrupted: Tensor | None = None  # which training labels were made wrong on purpose
+    training_losses: Callable[[nn.Module], Tensor] | None = None
+
+
+class Regime:
+    """Subclass this with a `name` to add a regime.
+
+    A regime is told the epoch and counts nothing itself, so a resumed run equals an unbroken
+    one. `transform_batch` and `transform_loss` are compiled: whatever they read that changes by
+    epoch must be a tensor updated in place, or be returned by `phase`.
+    """
+
+    name: ClassVar[str]
+    label: ClassVar[str] = ""
+    supports_detection: ClassVar[bool] = True
+    supports_volumes: ClassVar[bool] = True
+    replaces_warmup: ClassVar[bool] = False
+    pretrains: ClassVar[bool] = False  # it is for the models of pre-training, and for no others
+    previewable: ClassVar[bool] = True  # `applied` means something before any training
+    panels: ClassVar[tuple[Panel, ...]] = ()
+
+    class Options(Settings):
+        pass
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            REGISTRY[cls.name] = cls
+
+    def __init__(self, options: Settings, context: Context) -> None:
+        """Raise ValueError here for options that do not fit the run: it is tried before training."""
+        self.options = options
+        self.context = context
+
+    @classmethod
+    def options_from(cls, resources: Resources) -> dict[str, Any]:
+        """Options that follow from the files that the user names."""
+        return {}
+
+    @classmethod
+    def similarity_source(cls, options: Mapping[str, Any]) -> str | None:
+        """Ask for `Context.class_similarity`, from "names", "class_means" or "file"."""
+        return None
+
+    def idle_reason(self) -> str | None:
+        """Why these options change nothing in any epoch of this run, if that is so."""
+        return None
+
+    def attach(self, model: nn.Module) -> None:
+        """Called once, with the model on its device."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Called before each 0-based epoch."""
+
+    def phase(self) -> Hashable:
+        """Python values that the compiled hooks depend on. A new value recompiles the step."""
+        return None
+
+    def rate_scale(self, depth: float) -> float:
+        """This epoch's factor on the rate of the layer at `depth`, 0 (first) to 1 (last)."""
+        return 1.0
+
+    def random_numbers(self) -> int:
+        """How many uniform numbers `transform_batch` needs for each image."""
+        return 0
+
+    def transform_pixels(self, pixels: Tensor) -> Tensor:
+        """Change the stored pixels outside the compiled step, with torch's global generator."""
+        return pixels
+
+    def transform_batch(self, batch: Batch, noise: Tensor) -> Batch:
+        """Change a training batch. `noise` is (B, random_numbers()), uniform in [0, 1)."""
+        return batch
+
+    def transform_loss(self, losses: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+        """Change the per-sample losses, whose mean is minimised."""
+        return losses
+
+    def applied(self) -> dict[str, float]:
+        """What was really applied in the epoch that just ended, for the run's record."""
+        return {}

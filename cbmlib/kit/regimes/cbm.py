@@ -1,0 +1,70 @@
+"""Curriculum by Masking (Jarcă, Croitoru and Ionescu, 2024)."""
+
+from typing import Any, Literal
+
+from pydantic import PositiveInt, field_validator
+from torch import Tensor
+
+from cbmlib.kit.regimes.base import Batch, Context, Regime
+from cbmlib.kit.support.errors import unknown
+from cbmlib.kit.support.settings import Settings, Share
+from cbmlib.masking import SaliencyMasker, hidden_count
+from cbmlib.schedules import SCHEDULES, schedule
+
+
+class ScheduleOptions(Settings):
+    schedule: str | tuple[Share, ...] = "linear_repeat"
+    max_ratio: Share = 0.4
+    period: PositiveInt = 5
+
+    @field_validator("schedule")
+    @classmethod
+    def _known_schedule(cls, value: Any) -> Any:
+        if isinstance(value, str) and (value := value.strip().lower()) not in SCHEDULES:
+            raise ValueError(f"names an {unknown('schedule', value, SCHEDULES)}")
+        return value
+
+    def ratios(self, epochs: int) -> list[float]:
+        return schedule(self.schedule, epochs, self.max_ratio, self.period)
+
+
+class CBM(Regime):
+    name = "cbm"
+    label = "CBM"
+
+    class Options(ScheduleOptions):
+        grid: PositiveInt | tuple[PositiveInt, ...] = 4
+        saliency: Literal["grey", "channels", "uniform"] = "grey"
+        replacement: bool = False
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        self.axes = len(context.shape)
+        grid = (options.grid,) * self.axes if isinstance(options.grid, int) else options.grid
+        if len(grid) != self.axes or any(n > side for n, side in zip(grid, context.shape, strict=True)):
+            raise ValueError(f"cbm.grid {options.grid} does not fit images of {context.shape}; lower it")
+        self.masker = SaliencyMasker(
+            options.ratios(context.recipe.epochs),
+            grid,
+            saliency=options.saliency,
+            replacement=options.replacement,
+        ).to(context.device)
+
+    def idle_reason(self) -> str | None:
+        patches, most = self.masker.patches(self.axes), max(self.masker.ratios)
+        if hidden_count(patches, most):
+            return None
+        return f"a ratio of at most {most:g} hides none of {patches} patches"
+
+    def set_epoch(self, epoch: int) -> None:
+        self.masker.set_epoch(epoch)
+
+    def random_numbers(self) -> int:
+        return self.masker.patches(self.axes)
+
+    def transform_batch(self, batch: Batch, noise: Tensor) -> Batch:
+        return batch._replace(images=self.masker(batch.images, noise))
+
+    def applied(self) -> dict[str, float]:
+        hidden = float(self.masker.hidden_counts[self.axes - 2])
+        return {"ratio": self.masker.ratio, "hidden_patches": hidden}

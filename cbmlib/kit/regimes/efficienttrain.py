@@ -1,0 +1,92 @@
+"""EfficientTrain (Wang et al., 2023): small low-frequency images first."""
+
+import math
+from collections.abc import Hashable
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from cbmlib.kit.regimes.base import Batch, Context, Regime
+from cbmlib.kit.support.settings import Settings
+
+REFERENCE_SIDE = 224
+DETECTOR_STRIDE = 32
+
+
+def low_pass_matrix(side: int, bandwidth: int) -> Tensor:
+    """Return the real and imaginary part, (2, side, bandwidth), of transform, crop and invert."""
+    frequencies = torch.arange(bandwidth, dtype=torch.float64) - bandwidth // 2
+    source = torch.arange(side, dtype=torch.float64)[:, None, None] / side
+    target = torch.arange(bandwidth, dtype=torch.float64)[None, :, None] / bandwidth
+    angles = 2 * math.pi * frequencies * (target - source)
+    return (torch.stack([angles.cos(), angles.sin()]).sum(-1) / side).float()
+
+
+def crop_frequencies(images: Tensor, matrices: list[Tensor]) -> Tensor:
+    """Apply one `low_pass_matrix` per axis. Real products compile, where a complex FFT does not."""
+    real, imaginary = images @ matrices[-1][0], images @ matrices[-1][1]
+    real, imaginary = real.movedim(-1, 2), imaginary.movedim(-1, 2)
+    for cos, sin in reversed(matrices[:-1]):
+        real, imaginary = real @ cos - imaginary @ sin, real @ sin + imaginary @ cos
+        real, imaginary = real.movedim(-1, 2), imaginary.movedim(-1, 2)
+    return real
+
+
+class EfficientTrain(Regime):
+    name = "efficienttrain"
+    label = "EfficientTrain"
+
+    class Options(Settings):
+        bandwidths: Annotated[
+            tuple[Annotated[int, Field(ge=1, le=REFERENCE_SIDE)], ...], Field(min_length=1)
+        ] = (160, 160, 160, 192, 224)
+        randaugment: bool = False
+
+    options: Options
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        if options.randaugment and (context.detection or len(context.shape) == 3):
+            raise ValueError("efficienttrain.randaugment is for 2-D classification; set it to false")
+        self.shape = context.shape
+        self.matrices: list[Tensor] = []
+        self.magnitude = 0
+        # Kept for the whole run, because a captured CUDA graph holds their addresses.
+        self._matrices_by_shape: dict[tuple[int, ...], list[Tensor]] = {context.shape: []}
+
+    def set_epoch(self, epoch: int) -> None:
+        stages, full = len(self.options.bandwidths), self.context.shape
+        # Counted from the end, so that even a run shorter than the stages ends at full size.
+        stage = stages - 1 - (self.context.recipe.epochs - 1 - epoch) * stages // self.context.recipe.epochs
+        share = self.options.bandwidths[stage] / REFERENCE_SIDE
+        unit = DETECTOR_STRIDE if self.context.detection else 2
+        shape = tuple(min(side, max(1, round(side * share / unit)) * unit) for side in full)
+        self.shape = full if share == 1 else shape
+        if self.shape not in self._matrices_by_shape:
+            self._matrices_by_shape[self.shape] = [
+                low_pass_matrix(side, band).to(self.context.device)
+                for side, band in zip(full, self.shape, strict=True)
+            ]
+        self.matrices = self._matrices_by_shape[self.shape]
+        self.magnitude = round(1 + 8 * stage / max(stages - 1, 1)) if self.options.randaugment else 0
+
+    def phase(self) -> Hashable:
+        return self.shape
+
+    def transform_pixels(self, pixels: Tensor) -> Tensor:
+        if not self.options.randaugment:
+            return pixels
+        from torchvision.transforms.v2 import RandAugment
+
+        augment = RandAugment(magnitude=self.magnitude, num_magnitude_bins=11)
+        return torch.stack([augment(image) for image in pixels])
+
+    def transform_batch(self, batch: Batch, noise: Tensor) -> Batch:
+        if not self.matrices:
+            return batch
+        return batch._replace(images=crop_frequencies(batch.images, self.matrices))
+
+    def applied(self) -> dict[str, float]:
+        return {"side": self.shape[-1], "randaugment_magnitude": self.magnitude}

@@ -1,0 +1,155 @@
+"""Figures that show the data's own pictures: the arms at work, and Figures 6 and 7."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
+
+from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.detection.dataset import DetectionSet
+from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.reporting.captions import pair_label, provenance
+from cbmlib.kit.reporting.style import BLUE, VERMILION, Plot, bare, line_style, panels, styled
+from cbmlib.kit.store.record import Record
+from cbmlib.kit.support.errors import UserError
+
+_PER_GROUP = 4
+_LEAST_CONFIDENCE = 0.25
+
+
+@styled()
+def arms_figure(name: str, rows: Mapping[str, Sequence[tuple[int, np.ndarray, dict[str, float]]]]) -> Plot:
+    """Draw `cbmlib.kit.experiments.preview.preview`: one training image under each arm, over the epochs."""
+    figure, axes = panels(len(rows), max(map(len, rows.values())), (1.45, 1.3))
+    for number, (label, views) in enumerate(rows.items()):
+        axes[number, 0].set_ylabel(textwrap.fill(label, 16), fontsize=8)
+        for axis, (epoch, picture, applied) in zip(axes[number], views, strict=False):
+            axis.imshow(picture, interpolation="nearest")
+            axis.set_xlabel(
+                "\n".join(f"{k.replace('_', ' ')} {v:.2g}" for k, v in applied.items()), fontsize=6.5
+            )
+            axis.set_title(f"Epoch {epoch}" if number == 0 else "")
+            bare(axis)
+    return Plot(name, figure)
+
+
+def pick_disagreements(labels: np.ndarray, predictions: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the test positions at which CBM wins, loses, or ties while the regimes disagree."""
+    cbm, conventional = (predictions[name] == labels for name in ("cbm", "conventional"))
+    disagree = (np.stack(list(predictions.values())) != predictions["cbm"]).any(0)
+    return {
+        "CBM right, conventional wrong": np.flatnonzero(cbm & ~conventional),
+        "CBM wrong, conventional right": np.flatnonzero(~cbm & conventional),
+        "Other disagreements": np.flatnonzero(disagree & (cbm == conventional)),
+    }
+
+
+@styled()
+def disagreement_figure(results: Results, dataset: Dataset) -> Plot:
+    """Return Figure 6, for the first model and data set."""
+    arms, records = _first_common_seed(results)
+    if not {"cbm", "conventional"} <= records.keys():
+        raise UserError("figure6 needs finished runs of conventional and cbm; add both to REGIMES")
+    cell, labels = arms["cbm"].cell, records["cbm"].labels
+    predictions = {name: record.predictions for name, record in records.items()}
+    caption = (
+        f"{pair_label(cell)}, seed {records['cbm'].run.seed}. Each row shows up to {_PER_GROUP} images, "
+        f"evenly spaced in test order among all that meet its rule. {provenance(results)}"
+    )
+    figure, axes = panels(3, _PER_GROUP, (2.6, 1.45 + 0.05 * len(records)), caption)
+    split = dataset.splits_for(cell.recipe)[1]
+    for row, (rule, positions) in zip(axes, pick_disagreements(labels, predictions).items(), strict=True):
+        chosen = positions[np.linspace(0, len(positions) - 1, min(_PER_GROUP, len(positions))).astype(int)]
+        row[0].set_ylabel(
+            f"{rule.replace(', ', ',' + chr(10))}\n({len(positions)} of {len(labels)})", fontsize=8
+        )
+        for axis in row:
+            bare(axis)
+            axis.set(xlim=(0, 2.3), ylim=(0, 1), aspect="equal")
+        for axis, position, picture in zip(row, chosen, split.read(chosen), strict=False):
+            axis.imshow(picture, extent=(0, 1, 0, 1), interpolation="nearest")
+            axis.set(xlim=(0, 2.3), ylim=(0, 1))
+            axis.set_title(f"True: {dataset.class_names[labels[position]]}", loc="left", fontsize=8)
+            for line, (name, predicted) in enumerate(predictions.items()):
+                right = predicted[position] == labels[position]
+                answer = dataset.class_names[predicted[position]]
+                text = f"{'✓' if right else '✗'} {arms[name].cell.arm.label}\n    {answer[:24]}"
+                height = 1 - (line + 0.5) / len(predictions)
+                axis.text(
+                    1.04,
+                    height,
+                    text,
+                    va="center",
+                    fontsize=6.5,
+                    color=BLUE if right else VERMILION,
+                    in_layout=False,
+                )
+    return Plot("figure6", figure)
+
+
+@styled()
+def detections_figure(results: Results, dataset: DetectionSet) -> Plot:
+    """Return Figure 7: the true boxes and each regime's, on the first test images."""
+    arms, records = _first_common_seed(results)
+    first = next(iter(records.values()))
+    samples = dataset.split("test", first.run.recipe)[: len(first.details["boxes"])]
+    caption = (
+        f"{pair_label(results.cells[0].cell)}, seed {first.run.seed}: the first test images, "
+        f"with detections of confidence {_LEAST_CONFIDENCE} or more. Dashed true boxes are marked difficult. "
+        f"{provenance(results)}"
+    )
+    figure, axes = panels(len(samples), 1 + len(records), (1.9, 1.7), caption)
+    for number, (row, sample) in enumerate(zip(axes, samples, strict=True)):
+        picture = dataset.picture(sample)
+        for axis, title in zip(
+            row, ["Ground truth", *(arms[name].cell.arm.label for name in records)], strict=True
+        ):
+            axis.imshow(picture, extent=(0, 1, 1, 0), aspect=picture.height / picture.width)
+            axis.set_title(title if number == 0 else "")
+            bare(axis)
+        for box in sample.boxes:
+            _draw_box(row[0], box.corners, dataset.classes[box.label], BLUE, "--" if box.difficult else "-")
+        for axis, (name, record) in zip(row[1:], records.items(), strict=True):
+            for label, confidence, *corners in record.details["boxes"][number]:
+                if confidence >= _LEAST_CONFIDENCE:
+                    _draw_box(
+                        axis,
+                        corners,
+                        f"{dataset.classes[int(label)]} {confidence:.2f}",
+                        line_style(name)["color"],
+                    )
+    return Plot("figure7", figure)
+
+
+def _draw_box(axis: Any, corners: Sequence[float], text: str, colour: str, dashes: str = "-") -> None:
+    left, top, right, bottom = corners
+    axis.add_patch(
+        Rectangle(
+            (left, top),
+            right - left,
+            bottom - top,
+            fill=False,
+            edgecolor=colour,
+            linestyle=dashes,
+            lw=1.3,
+            path_effects=[withStroke(linewidth=2.3, foreground="white")],
+        )
+    )
+    backing = {"facecolor": colour, "pad": 0.5, "linewidth": 0}
+    axis.text(
+        left, top, text, color="white", fontsize=5.5, va="top", bbox=backing, clip_on=True, in_layout=False
+    )
+
+
+def _first_common_seed(results: Results) -> tuple[dict[str, ConditionResult], dict[str, Record]]:
+    arms = {
+        name: result for name, result in next(iter(results.by_pair().values())).items() if result.finished
+    }
+    seeds = set.intersection(*(set(result.finished) for result in arms.values())) if arms else set()
+    if not seeds:
+        results.raise_if_failed()
+        raise UserError("no seed has a finished run of every regime; run them first")
+    return arms, {name: result.finished[min(seeds)] for name, result in arms.items()}

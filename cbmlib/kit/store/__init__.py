@@ -1,0 +1,1 @@
+"""The records of runs, and the folder that holds them."""

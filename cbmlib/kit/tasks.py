@@ -1,0 +1,10 @@
+"""The one place where a run's kind of task is chosen: by its model."""
+
+from cbmlib.kit.detection.detecting import Detection
+from cbmlib.kit.training.classifying import Classification, VolumeClassification
+
+KINDS = (Classification(), VolumeClassification(), Detection())
+
+
+def task_kind(model: str) -> Classification:
+    return next((kind for kind in KINDS if model in kind.models), KINDS[0])

@@ -1,0 +1,80 @@
+"""The optimiser, and the rate of each layer in each epoch."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cbmlib.kit.regimes import Regime
+from cbmlib.kit.support.settings import Recipe
+
+
+def scales_rates(regimes: list[Regime]) -> bool:
+    return any(type(regime).rate_scale is not Regime.rate_scale for regime in regimes)
+
+
+def rate_scale(regimes: list[Regime], depth: float) -> float:
+    return math.prod(regime.rate_scale(depth) for regime in regimes)
+
+
+def layer_depths(model: nn.Module, example: Tensor) -> dict[nn.Parameter, float]:
+    """Return each parameter's depth, 0 to 1, in the order in which `model` runs its layers.
+
+    A layer is a module with a weight matrix or kernel; a normalisation joins the layer before it.
+    """
+    called: dict[nn.Module, None] = {}
+    hooks = [
+        m.register_forward_pre_hook(lambda module, _: called.setdefault(module)) for m in model.modules()
+    ]
+    was_training = model.training
+    with torch.no_grad():
+        model.eval()(example)
+    model.train(was_training)
+    for hook in hooks:
+        hook.remove()
+
+    positions: dict[nn.Parameter, int] = {}
+    layer = -1
+    for module in [*called, *model.modules()]:
+        own = [p for p in module.parameters(recurse=False) if p not in positions]
+        layer += module in called and any(p.ndim > 1 and p.requires_grad for p in own)
+        positions |= dict.fromkeys(own, max(layer, 0))
+    return {parameter: position / max(layer, 1) for parameter, position in positions.items()}
+
+
+def build_optimiser(
+    model: nn.Module, recipe: Recipe, regimes: list[Regime], example: Tensor
+) -> torch.optim.Optimizer:
+    depths = layer_depths(model, example) if scales_rates(regimes) else dict.fromkeys(model.parameters(), 0.0)
+    on_gpu = example.is_cuda
+    groups: list[dict[str, Any]] = [
+        {
+            "params": [parameter for parameter, own in depths.items() if own == depth],
+            "depth": depth,
+            # A CUDA graph freezes Python numbers.
+            "lr": torch.tensor(recipe.learning_rate, device=example.device)
+            if on_gpu
+            else recipe.learning_rate,
+        }
+        for depth in sorted(set(depths.values()))
+    ]
+    rate, decay, fused = recipe.learning_rate, recipe.weight_decay, not example.is_meta
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(groups, rate, momentum=recipe.momentum, weight_decay=decay, fused=fused)
+    if recipe.optimizer == "adamw":
+        return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=fused, capturable=on_gpu)
+    # torch has no fused Adamax.
+    return torch.optim.Adamax(groups, rate, weight_decay=decay, foreach=fused, capturable=on_gpu)
+
+
+def set_rates(optimiser: torch.optim.Optimizer, recipe: Recipe, regimes: list[Regime], epoch: int) -> None:
+    base = recipe.learning_rate * 0.1 ** sum(epoch >= drop for drop in recipe.drop_epochs)
+    if epoch < recipe.warmup_epochs and not any(regime.replaces_warmup for regime in regimes):
+        base *= (epoch + 1) / (recipe.warmup_epochs + 1)
+    for group in optimiser.param_groups:
+        rate = base * rate_scale(regimes, group["depth"])
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(rate)
+        else:
+            group["lr"] = rate

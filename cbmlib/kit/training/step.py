@@ -1,0 +1,67 @@
+"""One training step. It never reads a value back from the device."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cbmlib.kit.regimes import Batch, Context, Regime
+from cbmlib.kit.training.augment import RANDOM_NUMBERS, augment, normalise
+
+Objective = Callable[..., tuple[Tensor, Tensor]]
+
+
+class Step:
+    def __init__(
+        self,
+        model: nn.Module,
+        regimes: list[Regime],
+        optimiser: torch.optim.Optimizer,
+        context: Context,
+        labels: Tensor,
+        precision: str = "fp32",
+    ) -> None:
+        self.model, self.regimes, self.optimiser, self.context = model, regimes, optimiser, context
+        self.labels, self.precision = labels, precision
+        self.totals = torch.zeros(2, device=context.device)  # the epoch's summed loss and hits
+
+    def random_numbers(self) -> dict[str, int]:
+        """Return how many numbers an image needs from each stream, in the order of `noises`."""
+        augmentation = RANDOM_NUMBERS[self.context.recipe.augmentation]
+        return {
+            "augmentation": augmentation,
+            **{f"regime {r.name}": r.random_numbers() for r in self.regimes},
+        }
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if self.precision == "fp32":
+            return nullcontext()
+        # The cast cache would outlive a CUDA graph's capture.
+        return torch.autocast(self.context.device.type, torch.bfloat16, cache_enabled=False)
+
+    def objective(self, pixels: Tensor, indices: Tensor, *noises: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss to minimise, and what to add to `totals`."""
+        recipe, labels = self.context.recipe, self.labels[indices]
+        images = augment(recipe.augmentation, normalise(pixels, recipe.side), noises[0])
+        targets = (labels[:, None] == torch.arange(self.context.classes, device=labels.device)).float()
+        batch = Batch(images, targets, indices)
+        for regime, noise in zip(self.regimes, noises[1:], strict=True):
+            batch = regime.transform_batch(batch, noise)
+        with self.autocast():
+            logits = self.model(batch.images).float()
+            losses = F.cross_entropy(logits, batch.targets, reduction="none")
+            for regime in self.regimes:
+                losses = regime.transform_loss(losses, logits, batch)
+        return losses.mean(), torch.stack([losses.detach().sum(), (logits.argmax(1) == labels).float().sum()])
+
+    def update(self, objective: Objective, *inputs: Tensor) -> None:
+        self.optimiser.zero_grad()
+        loss, totals = objective(*inputs)
+        loss.backward()
+        self.optimiser.step()
+        self.totals += totals
+
+    def __call__(self, *inputs: Tensor) -> None:
+        self.update(self.objective, *inputs)

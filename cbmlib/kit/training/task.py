@@ -1,0 +1,69 @@
+"""What a trainer is given and what it hands back."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cbmlib.kit.regimes import Context, Regime, build_regime
+from cbmlib.kit.support.settings import Recipe
+
+Epoch = dict[str, float]
+
+
+class DivergedError(RuntimeError):
+    """The loss or the model's output stopped being finite."""
+
+
+@dataclass(frozen=True)
+class Task:
+    recipe: Recipe
+    regimes: Mapping[str, Mapping[str, Any]]  # options by name, in the order of application
+    seed: int
+    data: Path  # the prepared data set
+    checkpoint: Path
+    device: str = "cpu"
+    precision: str = "fp32"
+    compile: bool = False
+    weights: Path | None = None
+    similarity: Path | None = None
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None  # may raise to pause; the epoch is then saved
+    on_checkpoint: Callable[[list[Epoch]], None] = lambda history: None
+    key: str = ""  # of the run, which its checkpoint must carry
+    deadline: float | None = None  # by time.time(); the process may be ended then without notice
+
+    def build_regimes(self, context: Context) -> list[Regime]:
+        return [build_regime(name, options, context) for name, options in self.regimes.items()]
+
+    def class_similarity(self) -> torch.Tensor | None:
+        return torch.from_numpy(np.load(self.similarity)) if self.similarity else None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    classes: list[str]
+    history: list[Epoch]
+    metrics: dict[str, float]
+    predictions: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    model: torch.nn.Module | None = None  # as it was scored
+
+
+def applied_values(regimes: list[Regime]) -> Epoch:
+    return {f"{r.name}.{name}": float(value) for r in regimes for name, value in r.applied().items()}
+
+
+def stream_seed(seed: int, epoch: int, stream: str) -> int:
+    """All randomness comes from here, so resuming changes nothing and regimes stay paired."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {epoch} {stream}".encode()).digest()[:7])
+
+
+def stream_generator(
+    seed: int, epoch: int, stream: str, device: torch.device | str = "cpu"
+) -> torch.Generator:
+    return torch.Generator(device).manual_seed(stream_seed(seed, epoch, stream))

@@ -1,0 +1,63 @@
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from cbmlib.kit.experiments.params import load_arms
+from cbmlib.kit.experiments.request import make_request
+from cbmlib.kit.reporting import report
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a clone")
+
+
+@pytest.fixture(scope="module")
+def committed(tmp_path_factory):
+    # From git's index, because a user's own runs rewrite the working copies.
+    copy = tmp_path_factory.mktemp("git")
+    tracked = subprocess.check_output(["git", "ls-files", "results/cpu"], cwd=ROOT, text=True).split()
+    subprocess.run(["git", "checkout-index", f"--prefix={copy}/", *tracked], cwd=ROOT, check=True)
+    return copy / "results" / "cpu"
+
+
+@pytest.fixture(scope="module")
+def readme():
+    return (ROOT / "README.md").read_text()
+
+
+def test_committed_records_rebuild_the_committed_tables(committed, tmp_path):
+    shutil.copytree(committed / "runs", tmp_path / "cpu" / "runs")
+    request = replace(make_request("cpu"), results=tmp_path, data=tmp_path / "none")
+    page, _ = report.write_report(request, report.gather(request))
+    rebuilt = [path for path in (tmp_path / "cpu").iterdir() if path.suffix in (".csv", ".md", ".tex")]
+    assert (tmp_path / "cpu" / "table2.csv") in rebuilt
+    for path in rebuilt:
+        assert path.read_text() == (committed / path.name).read_text(), (
+            f"{path.name}: run `make report PROFILE=cpu`"
+        )
+    assert page.read_text().count("<img") == page.read_text().count('<img src="data:image/png') > 2
+
+
+def test_the_committed_results_stay_under_10_mb(committed):
+    assert 0 < sum(path.stat().st_size for path in committed.rglob("*") if path.is_file()) < 10**7
+
+
+def test_the_readme_shows_the_committed_table2(committed, readme):
+    table = pd.read_csv(committed / "table2.csv")
+    assert list(table.n) == [3] * 6
+    for row in table.itertuples():
+        measured = f"{row.mean:.2f} ± {row.std:.2f}"
+        published = f"{row.published_mean:.2f} ± {row.published_std:.2f}"
+        assert f"| {load_arms()[row.regime].label} | {measured} | {published} |" in readme
+
+
+def test_the_readme_gives_the_committed_verdicts(committed, readme):
+    claims = pd.read_csv(committed / "claims.csv")
+    stated = re.findall(r"^\| (.+) \| \*\*(.+)\*\* \|", readme, re.MULTILINE)
+    assert stated == list(zip(claims.Claim, claims.Verdict, strict=True))
+    intervals = re.findall(r"[+-][\d.]+ \[.+?\]", readme)
+    page = (committed / "report.md").read_text().replace("\\", "")
+    assert intervals and not [interval for interval in intervals if interval not in page]
