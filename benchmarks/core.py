@@ -1,5 +1,7 @@
 """Saliency and masking, on one thread."""
 
+from functools import partial
+
 import cv2
 import torch
 
@@ -15,6 +17,13 @@ def core() -> None:
         _saliency(batch)
     _masking(32)
     _masking(224)
+    for shape, grid in (
+        ((64, 3, 32, 32), 4),
+        ((16, 3, 224, 224), 4),
+        ((16, 3, 224, 224), 5),
+        ((4, 1, 64, 64, 64), 4),
+    ):
+        _shifting(shape, grid)
 
 
 def _saliency(batch: int) -> None:
@@ -47,3 +56,12 @@ def _masking(side: int) -> None:
     measured = f"{ours:.3g} ms against {plain:.3g}: {plain / ours:.1f}x; {ours / copy:.2f} of a copy"
     target = ("8x", plain >= 8 * ours) if side == 32 else ("1.5 of a copy", ours <= 1.5 * copy)
     report(f"masking 64 images, {side} px", measured, *target)
+
+
+def _shifting(shape: tuple[int, ...], grid: int) -> None:
+    images = torch.rand(shape)
+    maskers = (cbmlib.SaliencyMasker([0.4], grid, shift=shift) for shift in (False, True))
+    fixed, shifted = interleaved(*(partial(masker, images) for masker in maskers), rounds=40)
+    measured = f"{shifted * 1e3:.3g} ms against {fixed * 1e3:.3g} fixed: {shifted / fixed:.2f}x"
+    what = f"shifted grid of {grid}, {'x'.join(map(str, shape))}"
+    report(what, measured, "1.5x", shifted <= 1.5 * fixed)

@@ -7,17 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cbmlib._checks import (
-    check_choice,
-    check_grid,
-    check_images,
-    check_integer,
-    check_number,
-    check_tensor,
-)
+from cbmlib._checks import check_choice, check_grid, check_images, check_integer, check_number, check_tensor
 from cbmlib.schedules import check_ratios
 
 Grid = int | Sequence[int]
+Offsets = Sequence[Tensor]  # Of a shifted grid, in pixels: (B, 1) for each axis. Empty for a fixed one.
 
 _SAME_WIDTH_INTEGER = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -45,16 +39,7 @@ def patch_saliency(images: Tensor, grid: Grid = 4, *, mode: str = "grey") -> Ten
 
     Rows sum to 1, and a flat image gets uniform probabilities.
     """
-    counts = check_grid(grid, images)
-    means = gradient_magnitude(images, mode=mode)
-    if len(counts) == 2 and means.shape[1] % counts[0] == means.shape[2] % counts[1] == 0:
-        means = F.avg_pool2d(means[:, None], (means.shape[1] // counts[0], means.shape[2] // counts[1]))
-    else:
-        for axis, count in enumerate(counts, 1):
-            means = _patch_means(means, axis, count)
-    means = means.flatten(1)
-    total = means.sum(1, keepdim=True)
-    return torch.where(total > 0, means / total, 1 / means.shape[1])
+    return _saliency(images, check_grid(grid, images), mode, ())
 
 
 def mask_patches(
@@ -65,31 +50,34 @@ def mask_patches(
     generator: torch.Generator | None = None,
     *,
     replacement: bool = False,
+    shift: bool = False,
 ) -> Tensor:
     """Return a copy of `images` with floor(patches * ratio) patches of each set to 0.
 
     `probabilities` holds non-negative weights, (B, patches) or (patches,), and defaults to
     `patch_saliency`. With `replacement` a patch can be drawn twice, so fewer may be hidden.
+    `shift` moves each image's grid by a random part of a patch, wrapping round at the far edges.
     """
     counts = check_grid(grid, images)
     shape = (images.shape[0], math.prod(counts))
     hidden = hidden_count(shape[1], ratio)
+    noise = _uniform_noise((shape[0], shape[1] + shift * len(counts)), images.device, generator)
+    noise, offsets = _split_noise(noise, images, counts)
     if probabilities is None:
-        probabilities = patch_saliency(images, counts)
+        probabilities = _saliency(images, counts, "grey", offsets)
     check_tensor("probabilities", probabilities)
     if probabilities.shape not in (shape, shape[1:]):
         raise ValueError(
             f"probabilities must have shape {shape} or {shape[1:]}, got {tuple(probabilities.shape)}"
         )
     weights = probabilities.to(images.device, torch.float32)
-    noise = _uniform_noise(shape, images.device, generator)
-    return _hide(images, _draw(weights, hidden, noise, replacement), counts)
+    return _hide(images, _draw(weights, hidden, noise, replacement), counts, offsets)
 
 
 class SaliencyMasker(nn.Module):
     """Hide `ratios[epoch]` of each image's patches in training; the identity in eval mode.
 
-    `saliency` is "grey", "channels" (see `gradient_magnitude`) or "uniform".
+    `saliency` is "grey", "channels" (see `gradient_magnitude`) or "uniform". For the rest see `mask_patches`.
     """
 
     hidden_counts: Tensor
@@ -102,6 +90,7 @@ class SaliencyMasker(nn.Module):
         saliency: str = "grey",
         replacement: bool = False,
         generator: torch.Generator | None = None,
+        shift: bool = False,
     ) -> None:
         super().__init__()
         check_choice("saliency", saliency, ("grey", "channels", "uniform"))
@@ -113,7 +102,7 @@ class SaliencyMasker(nn.Module):
             self.grid = tuple(check_integer("grid", count, 1) for count in grid)
         else:
             self.grid = check_integer("grid", grid, 1)
-        self.saliency, self.replacement, self.generator = saliency, replacement, generator
+        self.saliency, self.replacement, self.generator, self.shift = saliency, replacement, generator, shift
         # For images and for volumes. A tensor, so that a new epoch needs no recompilation.
         self.register_buffer("hidden_counts", torch.zeros(2, dtype=torch.long), persistent=False)
         self.set_epoch(0)
@@ -131,19 +120,26 @@ class SaliencyMasker(nn.Module):
     def patches(self, axes: int) -> int:
         return self.grid**axes if isinstance(self.grid, int) else math.prod(self.grid)
 
+    def random_numbers(self, axes: int) -> int:
+        """Return the width of `noise`: one number a patch, then one an axis if the grid shifts."""
+        return self.patches(axes) + self.shift * axes
+
     def forward(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Mask `images`. `noise`, (B, patches) in [0, 1), stands in for the random draw."""
+        """Mask `images`. `noise`, (B, random_numbers) in [0, 1), stands in for the random draw."""
         if not self.training:
             return images
         counts = check_grid(self.grid, images)
         if noise is None:
-            noise = _uniform_noise((len(images), math.prod(counts)), images.device, self.generator)
+            noise = _uniform_noise(
+                (len(images), self.random_numbers(len(counts))), images.device, self.generator
+            )
+        noise, offsets = _split_noise(noise, images, counts)
         if self.saliency == "uniform":
             weights = torch.ones_like(noise)
         else:
-            weights = patch_saliency(images, counts, mode=self.saliency)
+            weights = _saliency(images, counts, self.saliency, offsets)
         hidden = self.hidden_counts[len(counts) - 2]
-        return _hide(images, _draw(weights, hidden, noise, self.replacement), counts)
+        return _hide(images, _draw(weights, hidden, noise, self.replacement), counts, offsets)
 
     def extra_repr(self) -> str:
         return f"grid={self.grid}, saliency={self.saliency}, epoch={self.epoch}, ratio={self.ratio:.3g}"
@@ -174,6 +170,40 @@ def _sobel_magnitude(planes: Tensor) -> Tensor:
         squares = gradient.mul_(gradient) if squares is None else squares.addcmul_(gradient, gradient)
     assert squares is not None
     return squares.sqrt_()
+
+
+def _saliency(images: Tensor, counts: tuple[int, ...], mode: str, offsets: Offsets) -> Tensor:
+    means = gradient_magnitude(images, mode=mode)
+    if not offsets and len(counts) == 2 and means.shape[1] % counts[0] == means.shape[2] % counts[1] == 0:
+        means = F.avg_pool2d(means[:, None], (means.shape[1] // counts[0], means.shape[2] // counts[1]))
+    else:
+        for axis, count in enumerate(counts, 1):
+            means = _take(means, axis, _rolled(means.shape[axis], offsets[axis - 1])) if offsets else means
+            means = _patch_means(means, axis, count)
+    means = means.flatten(1)
+    total = means.sum(1, keepdim=True)
+    return torch.where(total > 0, means / total, 1 / means.shape[1])
+
+
+def _split_noise(noise: Tensor, images: Tensor, counts: tuple[int, ...]) -> tuple[Tensor, Offsets]:
+    """Return the patches' random numbers, and the offsets that any further ones stand for."""
+    patches, sides = math.prod(counts), images.shape[2:]
+    extra = range(noise.shape[1] - patches)
+    return noise[:, :patches], [(noise[:, patches + i, None] * (sides[i] / counts[i])).long() for i in extra]
+
+
+def _rolled(side: int, offset: Tensor) -> Tensor:
+    return (torch.arange(side, device=offset.device) + offset) % side
+
+
+def _take(values: Tensor, axis: int, index: Tensor) -> Tensor:
+    """Select along `axis` by one row of `index` for each image."""
+    index = index.view(len(index), *[1] * (axis - 1), index.shape[1]).expand(*values.shape[:axis], -1)
+    if axis == values.ndim - 1:
+        return values.gather(axis, index)
+    rows = values.flatten(0, axis)  # Copying whole rows is several times faster than gathering.
+    starts = torch.arange(0, len(rows), values.shape[axis], device=rows.device).view(*index.shape[:-1], 1)
+    return rows.index_select(0, (starts + index).flatten()).view(*index.shape, *rows.shape[1:])
 
 
 def _patch_means(values: Tensor, axis: int, count: int) -> Tensor:
@@ -217,17 +247,20 @@ def _draw(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool
     return torch.where(torch.arange(patches, device=drawn.device) < count, drawn, patches)
 
 
-def _hide(images: Tensor, drawn: Tensor, counts: tuple[int, ...]) -> Tensor:
+def _hide(images: Tensor, drawn: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:
     batch, patches, integer = images.shape[0], math.prod(counts), _SAME_WIDTH_INTEGER[images.element_size()]
     kept_bits = torch.full((batch, patches + 1), -1, dtype=integer, device=images.device).scatter_(
         1, drawn, 0
     )
     kept_bits = kept_bits.narrow(1, 0, patches).view(batch, 1, *counts)
     # Where the grid divides the first axis, that axis is broadcast and no full-size mask is built.
-    banded = images.shape[2] % counts[0] == 0
+    banded = not offsets and images.shape[2] % counts[0] == 0
     for axis in range(images.ndim - 1, 2 if banded else 1, -1):
         side, count = images.shape[axis], counts[axis - 2]
-        if side % count == 0:
+        if offsets:
+            patch = _patch_of_pixel(side, count, images.device)[_rolled(side, -offsets[axis - 2])]
+            kept_bits = _take(kept_bits, axis, patch)
+        elif side % count == 0:
             kept_bits = kept_bits.repeat_interleave(side // count, dim=axis)
         else:
             kept_bits = kept_bits.index_select(axis, _patch_of_pixel(side, count, images.device))
