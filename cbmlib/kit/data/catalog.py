@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from cbmlib.kit.data import layouts, offline
+from cbmlib.kit.data import layouts, npz, offline
 from cbmlib.kit.data.cache import decode
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.data.download import Archive, install
 from cbmlib.kit.data.folders import class_folders, subfolders, unwrap
 from cbmlib.kit.data.manifest import scan_manifest
-from cbmlib.kit.data.source import Source
+from cbmlib.kit.data.source import MissingInput, Source
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.settings import Recipe, Resources
 
@@ -32,6 +32,8 @@ class Entry:
     kaggle: str = ""
     test_share: float = 0.2
     path: Path | None = None  # of a user's own data
+    native_shape: tuple[int, int, int] | None = None  # of volumes that all have one shape
+    fingerprint: str = ""  # of the complete set at its native size
 
     def stored_side(self, side: int) -> int:
         """Small images are stored as they are, and enlarged by batch."""
@@ -39,6 +41,7 @@ class Entry:
 
 
 _TORONTO, _OXFORD = "https://www.cs.toronto.edu/~kriz", "https://thor.robots.ox.ac.uk/pascal/VOC"
+_ZENODO = "https://zenodo.org/records/10519652/files"
 _ENTRIES = [
     Entry(
         "cifar10",
@@ -46,8 +49,9 @@ _ENTRIES = [
         size=(10, 50_000, 10_000),
         native_side=32,
         folders=("cifar-10-batches-py", "cifar-10-batches-bin"),
-        archives=(Archive(f"{_TORONTO}/cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"),),
+        archives=(Archive(f"{_TORONTO}/cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a", 170),),
         layout=layouts.cifar,
+        fingerprint="6be351ba5ec370f17604",
     ),
     Entry(
         "cifar100",
@@ -55,7 +59,7 @@ _ENTRIES = [
         size=(100, 50_000, 10_000),
         native_side=32,
         folders=("cifar-100-python", "cifar-100-binary"),
-        archives=(Archive(f"{_TORONTO}/cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"),),
+        archives=(Archive(f"{_TORONTO}/cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85", 169),),
         layout=layouts.cifar,
     ),
     Entry(
@@ -65,7 +69,9 @@ _ENTRIES = [
         native_side=64,
         folders=("tiny-imagenet-200",),
         archives=(
-            Archive("http://cs231n.stanford.edu/tiny-imagenet-200.zip", "90528d7ca1a48142e341f4ef8d21d0de"),
+            Archive(
+                "http://cs231n.stanford.edu/tiny-imagenet-200.zip", "90528d7ca1a48142e341f4ef8d21d0de", 248
+            ),
         ),
         layout=layouts.tiny_imagenet,
     ),
@@ -75,7 +81,9 @@ _ENTRIES = [
         size=(101, 75_750, 25_250),
         folders=("food-101",),
         archives=(
-            Archive("http://data.vision.ee.ethz.ch/cvl/food-101.tar.gz", "85eeb15f3717b99a5da872d97d918f87"),
+            Archive(
+                "http://data.vision.ee.ethz.ch/cvl/food-101.tar.gz", "85eeb15f3717b99a5da872d97d918f87", 4_996
+            ),
         ),
         layout=layouts.food101,
     ),
@@ -100,6 +108,17 @@ _ENTRIES = [
         kaggle="samuelcortinhas/sports-balls-multiclass-image-classification",
     ),
     Entry("digits", "Digits", size=(10, 1_438, 359)),
+    Entry(
+        "vessels",
+        "Brain vessels",
+        "volumes",
+        size=(2, 1_526, 382),
+        folders=("vessels", "vesselmnist3d", "medmnist"),
+        archives=(
+            Archive(f"{_ZENODO}/vesselmnist3d.npz?download=1", "b41fd4f7e7e2feedddb201585ecafa1b", 0.4),
+        ),
+        native_shape=(28, 28, 28),
+    ),
     Entry("synthetic_volumes", "Synthetic volumes", "volumes", size=(2, 192, 48)),
     Entry(
         "voc",
@@ -108,9 +127,13 @@ _ENTRIES = [
         size=(20, 16_551, 4_952),
         folders=("VOCdevkit",),
         archives=(
-            Archive(f"{_OXFORD}/voc2007/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64"),
-            Archive(f"{_OXFORD}/voc2007/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f"),
-            Archive(f"{_OXFORD}/voc2012/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd"),
+            Archive(
+                f"{_OXFORD}/voc2007/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64", 460
+            ),
+            Archive(f"{_OXFORD}/voc2007/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f", 451),
+            Archive(
+                f"{_OXFORD}/voc2012/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd", 2_000
+            ),
         ),
     ),
     Entry("synthetic_shapes", "Synthetic shapes", "detection", size=(3, 128, 32)),
@@ -123,6 +146,12 @@ def own_data(path: Path) -> Entry:
     if not path.exists():
         raise UserError(f"{path}: no such file or folder; set DATA to your data")
     kinds: dict[str, Kind] = {".csv": "volumes", ".tsv": "volumes", ".yaml": "detection", ".yml": "detection"}
+    if path.is_file() and path.suffix.lower() == ".npz":
+        name, shape = path.stem, npz.sample_shape(path)
+        entry = Entry(f"{name} (own)" if name.lower() in CATALOG else name, name, path=path)
+        if len(shape) == 2:
+            return replace(entry, native_side=max(shape))
+        return replace(entry, kind="volumes", native_shape=(shape[0], shape[1], shape[2]))
     if path.is_file() and path.suffix.lower() not in kinds:
         raise UserError(f"{path}: give a folder of class folders (unpacked), a CSV of scans or a data YAML")
     kind = "images" if path.is_dir() else kinds[path.suffix.lower()]
@@ -142,16 +171,32 @@ def find_entry(name: str, data: Path) -> Entry:
     raise unknown("data set", name, CATALOG, "DATASETS")
 
 
-def find_folder(entry: Entry, data: Path) -> Path:
-    """Return the folder of a known set under `data`, downloading it where its source allows."""
+def is_present(entry: Entry, data: Path) -> bool:
+    """Say whether the set can be prepared without a download. Nothing is read or checked."""
+    if entry.path:
+        return entry.path.exists()
+    if not entry.archives and not entry.kaggle:
+        return True
+    packed = bool(entry.archives) and all(archive.path_in(data).is_file() for archive in entry.archives)
+    return packed or _present_folder(entry, data) is not None
+
+
+def _present_folder(entry: Entry, data: Path) -> Path | None:
     names = {
         _comparable_name(name) for name in (entry.name, *entry.folders, entry.kaggle.split("/")[-1]) if name
     }
     for folder in [*subfolders(data), data] if data.is_dir() else []:
         if _comparable_name(folder.resolve().name) in names and any(folder.iterdir()):
             return folder
+    return None
+
+
+def find_folder(entry: Entry, data: Path) -> Path:
+    """Return the folder of a known set under `data`, downloading it where its source allows."""
+    if folder := _present_folder(entry, data):
+        return folder
     if not entry.archives:
-        raise UserError(
+        raise MissingInput(
             f"{entry.label} is not under {data}; download https://www.kaggle.com/datasets/{entry.kaggle} "
             f"by hand and unpack it into {data / entry.name}"
         )
@@ -178,7 +223,7 @@ def check_complete(entry: Entry, found: tuple[int, int, int], resources: Resourc
     parts = zip(("classes", "training samples", "test samples"), found, entry.size, strict=True)
     gaps = ", ".join(f"{has:,} of {needs:,} {what}" for what, has, needs in parts if needs and has != needs)
     if gaps and resources.complete_data:
-        raise UserError(
+        raise MissingInput(
             f"{entry.label} is incomplete ({gaps}); put the whole set under DATA, or use PROFILE=cpu"
         )
     return gaps and f"incomplete: {gaps}"

@@ -61,6 +61,13 @@ class Dataset:
     def count(self, split: str) -> int:
         return int((self.splits == split).sum())
 
+    def class_counts(self, split: str) -> list[int]:
+        """Return how many samples each class has in "train", "validation" or "test"."""
+        counts: list[int] = np.bincount(
+            self.labels[self.splits == split], minlength=len(self.classes)
+        ).tolist()
+        return counts
+
     def summary(self) -> str:
         counts = [f"{self.count(s):,} {s}" for s in ("train", "validation", "test") if self.count(s)]
         drawn = " (split by class with a fixed seed)" if self.split_drawn else ""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.data.source import MissingInput
 from cbmlib.kit.support.files import atomic_write, file_digest
 
 _ATTEMPTS = 2
@@ -21,9 +21,10 @@ _TIMEOUT_SECONDS = 60
 class Archive(NamedTuple):
     url: str
     md5: str
+    megabytes: float = 0  # to download, in millions of bytes
 
     def path_in(self, folder: Path) -> Path:
-        return folder / self.url.rsplit("/", 1)[1]
+        return folder / self.url.partition("?")[0].rsplit("/", 1)[1]
 
 
 def fetch(archive: Archive, folder: Path) -> Path:
@@ -48,7 +49,7 @@ def fetch(archive: Archive, folder: Path) -> Path:
             return path
         except (OSError, http.client.HTTPException) as error:
             reason = error
-    raise UserError(f"could not download {archive.url} ({reason}); fetch it by hand and put it at {path}")
+    raise MissingInput(f"could not download {archive.url} ({reason}); fetch it by hand and put it at {path}")
 
 
 def install(archives: tuple[Archive, ...], target: Path) -> None:
@@ -71,7 +72,7 @@ def install(archives: tuple[Archive, ...], target: Path) -> None:
                 (Path(staging) / target.name).rename(target)
     except OSError as error:
         urls = " and ".join(archive.url for archive in archives)
-        raise UserError(f"could not create {target} ({error}); unpack {urls} there, or set DATA") from None
+        raise MissingInput(f"could not create {target} ({error}); unpack {urls} there, or set DATA") from None
 
 
 def _unpack(path: Path, folder: Path) -> None:

@@ -10,12 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbmlib.kit.support.errors import UserError
+
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 _SPLIT_NAMES = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
 }
+
+
+class MissingInput(UserError):
+    """A known set is absent and cannot be fetched, or is incomplete where it must be whole."""
 
 
 class Item(NamedTuple):
