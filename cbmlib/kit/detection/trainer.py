@@ -16,7 +16,7 @@ from cbmlib.kit.detection.loader import EpochLoader, SampleDataset
 from cbmlib.kit.detection.voc_metric import average_precisions
 from cbmlib.kit.regimes import Context
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.training.checkpoint import load_checkpoint, save_checkpoint
+from cbmlib.kit.training.checkpoint import Checkpoint
 from cbmlib.kit.training.task import DivergedError, Epoch, Outcome, Task, applied_values
 
 _IMAGES_WITH_STORED_BOXES, _STORED_BOXES = 4, 20
@@ -171,31 +171,15 @@ class RunTrainer(CurriculumTrainer):
         return self.metrics, None
 
     def save_model(self) -> bool:
-        if len(self.history) < self.epochs:
-            state = {
-                "model": self.model.state_dict(),
-                "average": self.ema.ema.state_dict(),
-                "updates": self.ema.updates,
-            }
-            save_checkpoint(
-                self.task.checkpoint,
-                state | {"moments": self.optimizer.state_dict()["state"], "history": self.history},
-            )
-            self.task.on_checkpoint(self.history)
-        self.task.on_epoch(self.history[-1])
+        self.checkpoint.end_epoch(self.history)
         return False
 
     def resume_training(self, _: object) -> None:
-        state = load_checkpoint(self.task.checkpoint)
-        if state is not None:
-            self.model.load_state_dict(state["model"])
-            self.ema.ema.load_state_dict(state["average"])
-            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["moments"]})
-            self.ema.updates, self.history, self.start_epoch = (
-                state["updates"],
-                state["history"],
-                len(state["history"]),
-            )
+        parts = {"model": self.model, "average": self.ema.ema, "moments": self.optimizer}
+        self.checkpoint = Checkpoint(self.task, parts, self.regimes)
+        self.history = self.checkpoint.restore()
+        self.start_epoch = len(self.history)
+        self.ema.updates = self.start_epoch * len(self.train_loader)  # One for each batch.
 
     def final_eval(self) -> None:
         """Skipped: it would score the epoch that did best on the test set."""

@@ -87,6 +87,10 @@ class Regime:
     def attach(self, model: nn.Module) -> None:
         """Called once, with the model on its device."""
 
+    def state(self) -> dict[str, Tensor]:
+        """The tensors that carry something across epochs. They are saved, and restored in place."""
+        return {}
+
     def set_epoch(self, epoch: int) -> None:
         """Called before each 0-based epoch."""
 

@@ -1,16 +1,156 @@
-"""The checkpoint written after every epoch: tensors and plain values, never code."""
+"""A run's checkpoint: tensors and plain values, never code. Format 2 adds the key and regimes' state."""
 
 import io
+import math
+import time
+import uuid
 import warnings
 import zipfile
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from cbmlib.kit.regimes import Regime
+from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import atomic_write
+from cbmlib.kit.training.task import Epoch, Task, applied_values
 
-FORMAT = 1
+FORMAT = 2
+
+_SAVING_SHARE = 0.02  # of the time spent training
+_LONG_EPOCH_SECONDS, _MOST_UNSAVED_SECONDS, _DEADLINE_MARGIN_SECONDS = 5, 60, 5
+_TELLING_MOMENT = {"SGD": "momentum_buffer", "AdamW": "exp_avg_sq", "Adamax": "exp_inf"}
+
+
+class Checkpoint:
+    """Saves and restores `parts` (models and optimisers, by name) and the regimes' state.
+
+    A trainer calls `restore` once, and `end_epoch` after every epoch. `rate` gives the rate that a
+    0-based epoch records; it helps to recognise a checkpoint that carries no key.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        parts: Mapping[str, nn.Module | Optimizer],
+        regimes: Sequence[Regime] = (),
+        rate: Callable[[int], float] | None = None,
+    ) -> None:
+        self.task, self.parts, self.regimes, self.rate = task, parts, list(regimes), rate
+        self._unsaved: dict[str, Any] | None = None
+        self._next_save = -math.inf
+
+    def restore(self) -> list[Epoch]:
+        """Load the checkpoint, if this run has one, and return the epochs that it has trained."""
+        path = self.task.checkpoint
+        if not path.exists():
+            return []
+        state = _read(path, checked=True)
+        fault = "is damaged" if state is None else self._sign_of_another_run(state)
+        if state is None or fault:
+            moved = _set_aside(path)
+            warnings.warn(
+                f"the checkpoint {path} {fault}; it is now {moved}, and the run starts again", stacklevel=1
+            )
+            return []
+        for name, part in self.parts.items():
+            # An optimiser's groups stay ours: they depend on the device, which may have changed.
+            groups = part.state_dict() if isinstance(part, Optimizer) else None
+            part.load_state_dict(groups | {"state": state[name]} if groups else state[name])
+        for name, tensor in self._regime_state().items():
+            tensor.copy_(state["regimes"][name])
+        return list(state["history"])
+
+    def end_epoch(self, history: list[Epoch]) -> None:
+        """Tell the task of `history`'s last epoch. Save if it is time, or if the task then pauses.
+
+        The last epoch is never saved, and the one before it always: a run that stops between its
+        last epoch and its record trains that epoch again.
+        """
+        left = self.task.recipe.epochs - len(history)
+        if left:
+            self.note(history)
+        if left == 1 or self._is_time(history):
+            self.save()
+        try:
+            self.task.on_epoch(history[-1])
+        except BaseException:
+            self.save()
+            raise
+
+    def note(self, history: list[Epoch]) -> None:
+        """Mark the end of an epoch, for `save`."""
+        # Copied now, because the next epoch's `set_epoch` may come before the `save`.
+        regimes = {name: tensor.clone() for name, tensor in self._regime_state().items()}
+        self._unsaved = {"history": list(history), "regimes": regimes}
+
+    def save(self) -> None:
+        """Write the epoch noted last, unless that is done. No step may have been taken since."""
+        if self._unsaved is None:
+            return
+        started, state, self._unsaved = time.monotonic(), self._unsaved, None
+        for name, part in self.parts.items():
+            state[name] = part.state_dict()["state"] if isinstance(part, Optimizer) else part.state_dict()
+        save_checkpoint(self.task.checkpoint, state | {"key": self.task.key})
+        now = time.monotonic()
+        self._next_save = now + min((now - started) / _SAVING_SHARE, _MOST_UNSAVED_SECONDS)
+        self.task.on_checkpoint(state["history"])
+
+    def _is_time(self, history: list[Epoch]) -> bool:
+        if time.monotonic() >= self._next_save or history[-1].get("seconds", 0) > _LONG_EPOCH_SECONDS:
+            return True
+        # The next epoch may be one that is scored, and so slower than the last.
+        slowest = max(epoch.get("seconds", 0) for epoch in history[-self.task.recipe.evaluate_every :])
+        deadline = self.task.deadline
+        return deadline is not None and time.time() + 2 * slowest + _DEADLINE_MARGIN_SECONDS >= deadline
+
+    def _regime_state(self) -> dict[str, Tensor]:
+        return {f"{r.name}.{name}": value.detach() for r in self.regimes for name, value in r.state().items()}
+
+    def _sign_of_another_run(self, state: dict[str, Any]) -> str | None:
+        keyed = bool(state.get("key") and self.task.key)
+        if keyed and state["key"] != self.task.key:
+            return f"is of another run, {state['key']}"
+        differences = {
+            "length": len(state["history"]) >= self.task.recipe.epochs,
+            "model or optimiser": not all(_fits(part, state.get(name)) for name, part in self.parts.items()),
+            "regimes' state": _shapes(state.get("regimes", {})) != _shapes(self._regime_state()),
+            "schedule": not keyed and not self._could_have_recorded(state["history"]),
+        }
+        found = [name for name, differs in differences.items() if differs]
+        return f"is of another run (its {found[0]} does not fit)" if found else None
+
+    def _could_have_recorded(self, history: list[Epoch]) -> bool:
+        recorded = {name.partition(".")[0] for name in history[0] if "." in name}
+        # What a user's regime records, and whether it does, is not known before it has trained.
+        known = [regime for regime in self.regimes if type(regime).__module__.startswith("cbmlib.")]
+        if not {r.name for r in known} <= recorded <= {r.name.partition(".")[0] for r in self.regimes}:
+            return False
+        scheduled = [regime for regime in known if regime.previewable]
+        for epoch in {0, min(len(history), self.task.recipe.epochs) - 1}:
+            for regime in scheduled:
+                regime.set_epoch(epoch)
+            planned = applied_values(scheduled) | ({"rate": self.rate(epoch)} if self.rate else {})
+            # A value that training measures is still 0.
+            for name, value in planned.items():
+                if value and not math.isclose(value, history[epoch].get(name, value), rel_tol=1e-3):
+                    return False
+        return True
+
+
+def checkpoint_history(path: Path, key: str = "") -> list[Epoch]:
+    """Return the epochs that a checkpoint holds, without reading its weights or moving it.
+
+    There are none if it is missing, unreadable, or carries another key than `key`.
+    """
+    state = _read(path, checked=False)
+    if state is None or (key and state.get("key") and state["key"] != key):
+        return []
+    return list(state["history"])
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
@@ -23,14 +163,56 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
 
 def load_checkpoint(path: Path) -> dict[str, Any] | None:
     """Return the saved state, or None if there is none or it is damaged."""
-    if not path.exists():
-        return None
+    state = _load(path, checked=True)
+    if state is None and path.exists():
+        warnings.warn(f"the checkpoint {path.name} is damaged; its run starts again", stacklevel=2)
+    return state
+
+
+def _load(path: Path, checked: bool) -> dict[str, Any] | None:
     try:
         with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile
-        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+            if checked and archive.testzip() is not None:
+                return None
+        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=not checked)
+        if state["format"] <= FORMAT:
+            return state
+    except (PermissionError, MemoryError):
+        raise
     except Exception:  # Damage shows up as nearly any type of error.
-        warnings.warn(f"the checkpoint {path.name} is damaged; its run starts again", stacklevel=2)
         return None
-    return state
+    raise UserError(f"{path} has format {state['format']}, from a later cbmlib; upgrade to go on from it")
+
+
+def _read(path: Path, checked: bool) -> dict[str, Any] | None:
+    """Return what `_load` does, if that holds a history of epochs."""
+    state = _load(path, checked)
+    history = state.get("history") if state else None
+    whole = isinstance(history, list) and history and all(isinstance(epoch, dict) for epoch in history)
+    return state if whole else None
+
+
+def _set_aside(path: Path) -> Path:
+    # In a store, out of the run's own folder, which is deleted when the run finishes.
+    work = path.parent.parent
+    folder = (work if work.name == "work" else path.parent) / "set_aside"
+    folder.mkdir(exist_ok=True)
+    return path.replace(folder / f"{path.parent.name}.{uuid.uuid4().hex[:8]}.{path.name}")
+
+
+def _fits(part: nn.Module | Optimizer, saved: Any) -> bool:
+    if not isinstance(saved, dict):
+        return False
+    if isinstance(part, nn.Module):
+        return _shapes(saved) == _shapes(part.state_dict())
+    shapes = dict(enumerate(parameter.shape for group in part.param_groups for parameter in group["params"]))
+    telling = _TELLING_MOMENT.get(type(part).__name__)
+    return telling is None or all(
+        telling in moments and _shapes(moments)[telling] in (shapes.get(position), None)
+        for position, moments in saved.items()
+        if moments
+    )
+
+
+def _shapes(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: getattr(tensor, "shape", None) for name, tensor in tensors.items()}

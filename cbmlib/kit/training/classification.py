@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +13,11 @@ from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.models import build_model
 from cbmlib.kit.regimes import Context
 from cbmlib.kit.training.augment import normalise
-from cbmlib.kit.training.checkpoint import load_checkpoint, save_checkpoint
+from cbmlib.kit.training.checkpoint import Checkpoint
 from cbmlib.kit.training.compiled import CompiledStep
 from cbmlib.kit.training.feeding import Feeder
 from cbmlib.kit.training.metrics import classification_metrics
-from cbmlib.kit.training.optimiser import build_optimiser, set_rates
+from cbmlib.kit.training.optimiser import base_rate, build_optimiser, scales_rates, set_rates
 from cbmlib.kit.training.step import Step
 from cbmlib.kit.training.task import (
     DivergedError,
@@ -42,10 +43,7 @@ def train(task: Task) -> Outcome:
             scores = trainer.evaluate()
             entry["accuracy"] = 100 * float((scores.argmax(1).numpy() == trainer.scored.split.labels).mean())
         history.append(entry | {"seconds": time.perf_counter() - started})
-        if not last:
-            trainer.save(history)
-            task.on_checkpoint(history)
-        task.on_epoch(history[-1])
+        trainer.checkpoint.end_epoch(history)
     labels = trainer.scored.split.labels
     metrics = classification_metrics(scores.numpy(), labels)
     metrics["best_accuracy"] = max(entry.get("accuracy", 0) for entry in history)
@@ -94,6 +92,12 @@ class Trainer:
             self.model, self.regimes, self.optimiser, self.context, labels.to(self.device), task.precision
         )
         self.run_step = CompiledStep(self.step) if task.compile else self.step
+        self.checkpoint = Checkpoint(
+            task,
+            {"model": self.model, "moments": self.optimiser},
+            self.regimes,
+            rate=None if scales_rates(self.regimes) else partial(base_rate, recipe, self.regimes),
+        )
 
     def start_epoch(self, epoch: int) -> None:
         for regime in self.regimes:
@@ -158,19 +162,11 @@ class Trainer:
         return torch.cat(logits).float().log_softmax(1)
 
     def save(self, history: list[Epoch]) -> None:
-        moments = self.optimiser.state_dict()["state"]
-        save_checkpoint(
-            self.task.checkpoint, {"model": self.model.state_dict(), "moments": moments, "history": history}
-        )
+        self.checkpoint.note(history)
+        self.checkpoint.save()
 
     def restore(self) -> list[Epoch]:
-        state = load_checkpoint(self.task.checkpoint)
-        if state is None:
-            return []
-        self.model.load_state_dict(state["model"])
-        # The groups stay ours: they depend on the device, which may have changed.
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state["moments"]})
-        return list(state["history"])
+        return self.checkpoint.restore()
 
 
 def corrupt_labels(labels: Tensor, share: float, classes: int, generator: torch.Generator) -> Tensor:

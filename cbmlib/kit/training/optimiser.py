@@ -61,17 +61,28 @@ def build_optimiser(
     ]
     rate, decay, fused = recipe.learning_rate, recipe.weight_decay, not example.is_meta
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, rate, momentum=recipe.momentum, weight_decay=decay, fused=fused)
+        return torch.optim.SGD(
+            groups, rate, momentum=recipe.momentum, weight_decay=decay, nesterov=recipe.nesterov, fused=fused
+        )
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=fused, capturable=on_gpu)
     # torch has no fused Adamax.
     return torch.optim.Adamax(groups, rate, weight_decay=decay, foreach=fused, capturable=on_gpu)
 
 
-def set_rates(optimiser: torch.optim.Optimizer, recipe: Recipe, regimes: list[Regime], epoch: int) -> None:
-    base = recipe.learning_rate * 0.1 ** sum(epoch >= drop for drop in recipe.drop_epochs)
+def base_rate(recipe: Recipe, regimes: list[Regime], epoch: int) -> float:
+    """Return the rate of the 0-based `epoch`, before the regimes' factors."""
+    if recipe.rate_schedule == "cosine":
+        rate = recipe.learning_rate * (1 + math.cos(math.pi * epoch / recipe.epochs)) / 2
+    else:
+        rate = recipe.learning_rate * 0.1 ** sum(epoch >= drop for drop in recipe.drop_epochs)
     if epoch < recipe.warmup_epochs and not any(regime.replaces_warmup for regime in regimes):
-        base *= (epoch + 1) / (recipe.warmup_epochs + 1)
+        rate *= (epoch + 1) / (recipe.warmup_epochs + 1)
+    return float(rate)
+
+
+def set_rates(optimiser: torch.optim.Optimizer, recipe: Recipe, regimes: list[Regime], epoch: int) -> None:
+    base = base_rate(recipe, regimes, epoch)
     for group in optimiser.param_groups:
         rate = base * rate_scale(regimes, group["depth"])
         if isinstance(group["lr"], Tensor):

@@ -19,6 +19,10 @@ class DivergedError(RuntimeError):
     """The loss or the model's output stopped being finite."""
 
 
+class SpoiltProcessError(RuntimeError):
+    """A failed capture has left this process unfit to train. The run is saved: go on in a fresh one."""
+
+
 @dataclass(frozen=True)
 class Task:
     recipe: Recipe
