@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from cbmlib.kit.models import build_model, similarity
-from cbmlib.kit.models.weights import NAME_ENCODER, find_weights, hub_folder
+from cbmlib.kit.models.weights import NAME_ENCODER, MissingWeights, find_weights, hub_folder, weights_download
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.training.classification import train
@@ -65,6 +65,7 @@ def test_cvt_loads_its_checkpoint_and_drops_branches_only(saved_cvt):
     assert (result == tokens).flatten(1).all(1).float().mean() == pytest.approx(0.25, abs=0.07)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["cbm", "cbs+lerac+efficienttrain"])
 def test_pretrained_cvt_trains(tmp_path, saved_cvt, arm):
     outcome = train(task(tmp_path, arm, "epochs=2 train_images=17", models="cvt13", data=saved_cvt[0]))
@@ -81,10 +82,11 @@ def test_unreachable_weights_say_where_to_put_them(tmp_path, monkeypatch):
         raise ConnectionError
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
-    with pytest.raises(UserError, match=r"microsoft/cvt-13.*weights/cvt13"):
+    with pytest.raises(MissingWeights, match=r"microsoft/cvt-13.*weights/cvt13"):
         task(tmp_path, models="cvt13", data=tmp_path)
 
 
+@pytest.mark.slow
 def test_timm_models_load_local_weights_or_start_fresh(tmp_path):
     import timm
 
@@ -103,3 +105,23 @@ def test_name_embeddings_put_like_with_like(tmp_path):
     )
     matrix = similarity.of_names(["cat", "dog", "truck", "pickup_truck"], encoder)
     assert (matrix - np.eye(4)).argmax(1).tolist() == [1, 0, 3, 2]
+
+
+def test_a_plan_learns_of_downloads_without_the_network(tmp_path, monkeypatch):
+    def not_cached(*_, local_files_only):
+        asked.append(local_files_only)
+        raise FileNotFoundError
+
+    asked = []
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", not_cached)
+    # 11,689,512 parameters of four bytes.
+    assert weights_download("resnet18.a1_in1k", tmp_path) == (
+        "timm/resnet18.a1_in1k from the Hugging Face hub",
+        47,
+    )
+    assert NAME_ENCODER in weights_download(NAME_ENCODER, tmp_path)[0] and asked == [True] * 4
+    (tmp_path / "weights" / "cvt13").mkdir(parents=True)
+    assert weights_download("cvt13", tmp_path) is None
+    assert weights_download("vit", tmp_path, str(tmp_path)) is None
+    with pytest.raises(MissingWeights, match="yolov5su.pt"):
+        weights_download("yolov5s", tmp_path)

@@ -1,6 +1,8 @@
 """Model builders. Each returns a module that maps normalised images to logits."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Literal
 
 from torch import nn
 
@@ -21,6 +23,17 @@ LABELS = {
 }
 
 
+def library_of(name: str) -> Literal["cbmlib", "timm", "transformers", "monai", "ultralytics"]:
+    """Return whose code defines the network."""
+    if name in DETECTORS:
+        return "ultralytics"
+    if name in VOLUME_MODELS:
+        return "monai"
+    if name in ("cvt13", "cvt_mini", "vit", "vit_mini"):
+        return "transformers"
+    return "cbmlib" if name in LABELS else "timm"
+
+
 def check_model_name(name: str) -> None:
     """Accept our own keys and any timm name; `timm/` in front reaches timm's `resnet18`."""
     if name not in LABELS:
@@ -30,9 +43,14 @@ def check_model_name(name: str) -> None:
             raise unknown("model", name, [*LABELS, *timm.list_models()], "MODELS")
 
 
-def build_model(recipe: Recipe, classes: int, weights: Path | None = None) -> nn.Module:
-    """Build `recipe.model`, from `weights` if they are given. Libraries are imported on demand."""
-    model = _build(recipe, classes, weights)
+def build_model(
+    recipe: Recipe, classes: int, weights: Path | None = None, config: Mapping[str, Any] | None = None
+) -> nn.Module:
+    """Build `recipe.model`, from `weights` if they are given. Libraries are imported on demand.
+
+    `config` is the shape of a transformers model that is built without its weights.
+    """
+    model = _build(recipe, classes, weights, config)
     for layer in model.modules():
         if isinstance(layer, (nn.Conv2d, nn.Conv3d)):
             _avoid_narrow_strided_kernel(layer)
@@ -50,16 +68,19 @@ def _avoid_narrow_strided_kernel(layer: nn.Conv2d | nn.Conv3d) -> None:
         layer.stride = (1,) * len(layer.stride)
 
 
-def _build(recipe: Recipe, classes: int, weights: Path | None) -> nn.Module:
+def _build(recipe: Recipe, classes: int, weights: Path | None, config: Mapping[str, Any] | None) -> nn.Module:
     if recipe.model in ("resnet18", "wide_resnet"):
         from cbmlib.kit.models import resnets
 
         build = resnets.resnet18 if recipe.model == "resnet18" else resnets.wide_resnet
         return build(classes, recipe.width)
-    if recipe.model in ("cvt13", "cvt_mini", "vit", "vit_mini"):
+    if library_of(recipe.model) == "transformers":
         from cbmlib.kit.models import transformers_models
 
-        return transformers_models.build(recipe.model, classes, recipe.side, weights)
+        model = transformers_models.build(recipe.model, classes, recipe.side, weights, config)
+        if weights is None or recipe.normalisation == "half":
+            return model
+        return nn.Sequential(transformers_models.own_normalisation(recipe.model, weights), model)
     if recipe.model in VOLUME_MODELS:
         from monai.networks import nets
 

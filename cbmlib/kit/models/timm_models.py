@@ -4,26 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import timm
-import torch
-from torch import Tensor, nn
+from torch import nn
 
+from cbmlib.kit.models.normalisation import Renormalise as Renormalise
 from cbmlib.kit.support.errors import UserError
-
-
-class Renormalise(nn.Module):
-    """From our mean and deviation of 0.5 to those that the weights were trained with."""
-
-    scale: Tensor
-    shift: Tensor
-
-    def __init__(self, mean: tuple[float, ...], deviation: tuple[float, ...]) -> None:
-        super().__init__()
-        means, deviations = torch.tensor(mean)[:, None, None], torch.tensor(deviation)[:, None, None]
-        self.register_buffer("scale", 0.5 / deviations)
-        self.register_buffer("shift", (0.5 - means) / deviations)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return images * self.scale + self.shift
 
 
 def build(name: str, classes: int, side: int, weights: Path | None) -> nn.Module:

@@ -1,5 +1,8 @@
 """CvT and ViT from transformers, with CvT's stochastic depth corrected."""
 
+import inspect
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +10,7 @@ import transformers
 from torch import Tensor, nn
 from transformers.models.cvt.modeling_cvt import CvtLayer
 
+from cbmlib.kit.models.normalisation import HALF, IMAGENET, Renormalise
 from cbmlib.kit.support.errors import UserError
 
 # What the small profiles train from scratch in place of the pretrained models.
@@ -53,15 +57,19 @@ class BranchDropLayer(nn.Module):
     def _drop(self, branch: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
             return branch
+        # Not timm's DropPath, which draws other numbers on a GPU and so would change those runs.
         return branch * nn.functional.dropout(branch.new_ones(len(branch), 1, 1), self.rate)
 
 
-def build(name: str, classes: int, side: int, weights: Path | None) -> nn.Module:
+def build(
+    name: str, classes: int, side: int, weights: Path | None, config: Mapping[str, Any] | None = None
+) -> nn.Module:
     is_vit = name.startswith("vit")
     kind: Any = transformers.ViTForImageClassification if is_vit else transformers.CvtForImageClassification
     if weights is None:
         shape = {"cvt_mini": _CVT_MINI, "vit_mini": _VIT_MINI}.get(name, {})
-        network = kind(kind.config_class(num_labels=classes, image_size=side, **shape))
+        shape = {"image_size": side, **shape, **_shape_only(kind.config_class, config or {})}
+        network = kind(kind.config_class(num_labels=classes, **shape))
     else:
         network = load_pretrained(kind, weights)
         network.classifier = nn.Linear(network.classifier.in_features, classes)
@@ -71,6 +79,28 @@ def build(name: str, classes: int, side: int, weights: Path | None) -> nn.Module
         for block, layer in enumerate(stage.layers):
             stage.layers[block] = BranchDropLayer(layer, top_rate * block / max(len(stage.layers) - 1, 1))
     return Logits(network).train()
+
+
+def config_of(model: nn.Module) -> dict[str, Any]:
+    config = next(m.config for m in model.modules() if isinstance(m, transformers.PreTrainedModel))
+    return _shape_only(type(config), config.to_dict())
+
+
+def _shape_only(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the architecture's own fields. Those that all configurations share can name code to fetch."""
+    return {name: values[name] for name in inspect.get_annotations(kind) if name in values}
+
+
+def own_normalisation(name: str, folder: Path) -> Renormalise:
+    """Return what the folder's image processor does, or without one what the published model's does."""
+    path = folder / "preprocessor_config.json"
+    if not path.is_file():
+        return Renormalise(*(HALF if name == "vit" else IMAGENET))
+    try:
+        values = json.loads(path.read_bytes())
+        return Renormalise(tuple(values["image_mean"]), tuple(values["image_std"]))
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{path} gives no image_mean and image_std; add them, or remove the file") from None
 
 
 def load_pretrained(kind: Any, folder: Path) -> Any:

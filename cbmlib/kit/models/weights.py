@@ -2,6 +2,7 @@
 
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from cbmlib.kit.models import DETECTORS
 from cbmlib.kit.support.errors import UserError
@@ -9,55 +10,90 @@ from cbmlib.kit.support.files import file_digest
 
 NAME_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _REPOSITORIES = {"cvt13": "microsoft/cvt-13", "vit": "google/vit-base-patch16-224"}
+_MEGABYTES = {"cvt13": 80.0, "vit": 346.0, NAME_ENCODER: 91.0}
+_TOKENIZER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
+class MissingWeights(UserError):
+    """Weights that are not on this machine and cannot be fetched."""
+
+
+class _OnHub(NamedTuple):
+    repository: str
+    by_hand: Path  # where a user may put its files instead
+    extra_files: tuple[str, ...] = ()
+
+
 def find_weights(model: str, data: Path, given: str | None = None) -> Path:
-    """Return the weights of `model`: those `given`, those under DATA/weights, or the hub's."""
+    """Return the weights of `model`: those `given`, those under DATA/weights, or the hub's.
+
+    `model` may be NAME_ENCODER.
+    """
+    source = _source(model, data, given)
+    path = source if isinstance(source, Path) else hub_folder(*source)
+    return path if model in _REPOSITORIES or model == NAME_ENCODER else weights_file(path)
+
+
+def weights_download(model: str, data: Path, given: str | None = None) -> tuple[str, float] | None:
+    """Return what `find_weights` would download and its megabytes, or None. This uses no network."""
+    source = _source(model, data, given)
+    if isinstance(source, Path) or source.by_hand.is_dir():
+        return None
+    if isinstance(_fetch(source.repository, source.extra_files, local_only=True), Path):
+        return None
+    megabytes = _MEGABYTES.get(model) or _timm_megabytes(model.removeprefix("timm/"))
+    return f"{source.repository} from the Hugging Face hub", megabytes
+
+
+def _source(model: str, data: Path, given: str | None) -> Path | _OnHub:
     if given is not None and not Path(given).exists():
         raise UserError(f"weights: {given} does not exist; correct the path")
     if model in DETECTORS:
         path = Path(given) if given else data / "weights" / f"{model}u.pt"
         if not path.is_file():
-            raise UserError(
+            raise MissingWeights(
                 f"the COCO weights of {model} are missing; download {model}u.pt from "
                 f"https://github.com/ultralytics/assets/releases and put it at {path} "
                 "(or set pretrained=false to train from scratch)"
             )
         return path
-    if model in _REPOSITORIES:
-        return (
-            Path(given)
-            if given
-            else hub_folder(_REPOSITORIES[model], data / "weights" / model, ("config.json",))
-        )
     if given:
-        return weights_file(Path(given))
+        return Path(given)
+    if model == NAME_ENCODER:
+        return _OnHub(model, data / "weights" / "minilm", _TOKENIZER_FILES)
+    if model in _REPOSITORIES:
+        return _OnHub(_REPOSITORIES[model], data / "weights" / model, ("config.json",))
     name = model.removeprefix("timm/")
-    return weights_file(hub_folder(_timm_repository(name), data / "weights" / name))
+    return _OnHub(_timm_repository(name), data / "weights" / name)
 
 
 def hub_folder(repository: str, by_hand: Path, extra_files: tuple[str, ...] = ()) -> Path:
     """Return a folder with the model's files. The network is used only if none is on disk."""
     if by_hand.is_dir():
         return by_hand
-    from huggingface_hub import hf_hub_download
-
-    reason = ""
     for local_only in (True, False):
-        for weights in _WEIGHT_FILES:
-            try:
-                paths = [
-                    hf_hub_download(repository, f, local_files_only=local_only)
-                    for f in (*extra_files, weights)
-                ]
-                return Path(paths[-1]).parent
-            except Exception as error:  # The hub's client raises many unrelated types.
-                reason = type(error).__name__
-    raise UserError(
-        f"could not download {repository} ({reason}); put {', '.join([*extra_files, _WEIGHT_FILES[0]])} "
+        if isinstance(found := _fetch(repository, extra_files, local_only), Path):
+            return found
+    raise MissingWeights(
+        f"could not download {repository} ({found}); put {', '.join([*extra_files, _WEIGHT_FILES[0]])} "
         f"from https://huggingface.co/{repository} into {by_hand}"
     )
+
+
+def _fetch(repository: str, extra_files: tuple[str, ...], local_only: bool) -> Path | str:
+    """Return the folder in the hub's cache, or the reason why there is none."""
+    from huggingface_hub import hf_hub_download
+
+    for weights in _WEIGHT_FILES:
+        try:
+            paths = [
+                hf_hub_download(repository, f, local_files_only=local_only) for f in (*extra_files, weights)
+            ]
+            return Path(paths[-1]).parent
+        except Exception as error:  # The hub's client raises many unrelated types.
+            reason = type(error).__name__
+    return reason
 
 
 def weights_file(path: Path) -> Path:
@@ -89,3 +125,12 @@ def _timm_repository(name: str) -> str:
             f"timm has no pretrained weights named '{name}'; correct the tag, or set pretrained=false"
         )
     return str(config.hf_hub_id)
+
+
+def _timm_megabytes(name: str) -> float:
+    import timm
+    import torch
+
+    with torch.device("meta"):
+        tensors = timm.create_model(name).state_dict().values()
+    return float(round(sum(tensor.nbytes for tensor in tensors) / 1e6))

@@ -1,0 +1,265 @@
+import csv
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+
+from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.regimes import REGISTRY, load_regime_file
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.tasks import task_kind
+from cbmlib.kit.training.augment import normalise
+from cbmlib.kit.training.predicting import predict_csv, write_predictions
+from cbmlib.kit.training.saved import load_model, read_description, save_model
+from tests.helpers import picture, task, write_classes
+
+pytestmark = pytest.mark.slow
+
+
+def kept(folder, a_task):
+    outcome, path = task_kind(a_task.recipe.model).train(a_task), folder / "model.safetensors"
+    save_model(path, outcome, a_task)
+    return path, outcome
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+@torch.no_grad()
+def scored_logits(model, a_task):
+    split = Dataset(a_task.data).splits_for(a_task.recipe)[1]
+    pixels = torch.from_numpy(split.read(np.arange(len(split)))).movedim(-1, 1)
+    return model(normalise(pixels, a_task.recipe.side))
+
+
+def assert_same_answers(path, outcome, a_task, **arguments):
+    loaded = load_model(path, **arguments)
+    assert not loaded.training and loaded.classes == outcome.classes
+    assert torch.equal(scored_logits(loaded, a_task), scored_logits(outcome.model.eval(), a_task))
+    return loaded
+
+
+def rewritten(path, change):
+    with safetensors.safe_open(path, "pt") as file:
+        description = json.loads(file.metadata()["cbmlib"])
+    change(description)
+    other = path.with_name("changed.safetensors")
+    safetensors.torch.save_file(safetensors.torch.load_file(path), other, {"cbmlib": json.dumps(description)})
+    return other
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_classes(tmp_path_factory.mktemp("photos"), classes=("=cat", 'dog, "big"', "żubr"), count=7)
+
+
+def own_task(folder, photos, arm="conventional", settings="", **arguments):
+    return task(folder, arm, f"side=12 {settings}", "compare", data=photos, **arguments)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory, photos):
+    folder = tmp_path_factory.mktemp("plain")
+    return kept(folder, own_task(folder, photos))[0]
+
+
+@pytest.mark.parametrize(
+    ("arm", "lasting"),
+    [("lscl+lerac+efficienttrain+both", []), ("pspd", []), ("cbs+pspd", ["cbs"])],
+)
+def test_files_are_predicted_as_the_run_scored_them(tmp_path, photos, arm, lasting):
+    a_task = own_task(tmp_path, photos, arm, "cbs.decay=0.99")
+    path, outcome = kept(tmp_path, a_task)
+    loaded = assert_same_answers(path, outcome, a_task)
+    assert [regime.name for regime in loaded.description.regimes] == lasting
+
+    dataset, found = (
+        Dataset(a_task.data),
+        {row["path"]: row for row in rows(predict_csv(path, [photos / "test"]))},
+    )
+    files = [photos / dataset.names[row] for row in dataset.splits_for(a_task.recipe)[1].rows]
+    assert len(found) == len(files) == 21
+    assert [found[str(file)]["label"].lstrip("'") for file in files] == [
+        outcome.classes[i] for i in outcome.predictions
+    ]
+    wanted = scored_logits(outcome.model, a_task).softmax(1).amax(1).tolist()
+    assert [float(found[str(file)]["probability"]) for file in files] == pytest.approx(wanted, abs=1e-5)
+    with Image.open(files[0]) as image:
+        assert loaded(loaded.preprocess(image)[None]).softmax(1).max().item() == pytest.approx(
+            wanted[0], abs=1e-5
+        )
+
+
+def test_a_picture_takes_the_way_through_the_size_at_which_its_set_is_stored(tmp_path):
+    write_classes(tmp_path / "data" / "cifar10")
+    a_task = task(tmp_path, settings="side=40 epochs=1", datasets="cifar10", data=tmp_path / "data")
+    path, outcome = kept(tmp_path, a_task)
+    found = [float(row["probability"]) for row in rows(predict_csv(path, [tmp_path / "data/cifar10/test"]))]
+    assert sorted(found) == pytest.approx(
+        sorted(scored_logits(outcome.model, a_task).softmax(1).amax(1).tolist()), abs=2e-6
+    )
+
+
+def test_volumes_are_predicted_as_the_run_scored_them(tmp_path):
+    lines, random = ["path,label,split"], np.random.default_rng(0)
+    for number in range(12):
+        split = "test" if number < 4 else "train"
+        (tmp_path / split).mkdir(exist_ok=True)
+        np.save(tmp_path / split / f"{number}.npy", random.normal(size=(9, 10, 11)))
+        lines.append(f"{split}/{number}.npy,{'ab'[number % 2]},{split}")
+    (tmp_path / "scans.csv").write_text("\n".join(lines))
+    a_task = task(tmp_path, "cbs", "epochs=1", "pspd", data=tmp_path / "scans.csv")
+    path, outcome = kept(tmp_path, a_task)
+    assert_same_answers(path, outcome, a_task)
+    found = [float(row["probability"]) for row in rows(predict_csv(path, [tmp_path / "test"]))]
+    assert sorted(found) == pytest.approx(
+        sorted(scored_logits(outcome.model, a_task).softmax(1).amax(1).tolist()), abs=2e-6
+    )
+
+
+def test_a_timm_model_needs_no_original_weights_and_loads_in_timm_alone(tmp_path, photos):
+    import timm
+
+    torch.save(timm.create_model("resnet10t").state_dict(), weights := tmp_path / "own.pth")
+    a_task = own_task(tmp_path, photos, settings=f"weights={weights} epochs=1", models="resnet10t")
+    path, outcome = kept(tmp_path, a_task)
+    weights.unlink()
+    loaded = assert_same_answers(path, outcome, a_task)
+    architecture, images = loaded.description.architecture, torch.rand(2, 3, 12, 12)
+    assert architecture.mean == (0.485, 0.456, 0.406)
+    alone = timm.create_model(architecture.name, num_classes=3, checkpoint_path=str(path)).eval()
+    mean, std = (torch.tensor(values)[:, None, None] for values in (architecture.mean, architecture.std))
+    torch.testing.assert_close(alone((images - mean) / std), loaded(2 * images - 1), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("normalisation", ["half", "pretrained"])
+def test_a_transformers_model_keeps_its_shape_and_normalisation(tmp_path, photos, normalisation):
+    from transformers import CvtConfig, CvtForImageClassification
+
+    shape = CvtConfig(embed_dim=[8, 8, 12], num_heads=[1, 1, 2], depth=[1, 2, 3])
+    CvtForImageClassification(shape).save_pretrained(tmp_path / "cvt")
+    settings = f"weights={tmp_path / 'cvt'} epochs=1 normalisation={normalisation}"
+    a_task = own_task(tmp_path, photos, settings=settings, models="cvt13")
+    path, outcome = kept(tmp_path, a_task)
+    (tmp_path / "cvt").rename(tmp_path / "gone")
+    loaded = assert_same_answers(path, outcome, a_task)
+    alone = CvtForImageClassification(
+        CvtConfig(**loaded.description.architecture.config, num_labels=3)
+    ).eval()
+    alone.load_state_dict(safetensors.torch.load_file(path))
+    mean, std = {"half": ([0.5], [0.5]), "pretrained": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])}[
+        normalisation
+    ]
+    images = torch.rand(2, 3, 12, 12)
+    wanted = alone((images - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]).logits
+    torch.testing.assert_close(loaded(2 * images - 1), wanted)
+
+    fetching = rewritten(
+        path, lambda d: d["architecture"]["config"].update(attn_implementation="some/kernel")
+    )
+    torch.testing.assert_close(load_model(fetching)(2 * images - 1), wanted)
+
+
+_OWN_REGIME = """
+from cbmlib.kit import Regime
+
+class Tilt(Regime):
+    name = "tilt"
+    seen = 0
+
+    def attach(self, model):
+        model.register_forward_hook(lambda module, inputs, logits: logits * (1 + self.{source}))
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def transform_batch(self, batch, noise):
+        self.seen += 1
+        return batch
+"""
+
+
+@pytest.fixture
+def own_regime(tmp_path, photos):
+    def make(source):
+        (file := tmp_path / "tilt.py").write_text(_OWN_REGIME.format(source=source))
+        load_regime_file(file)
+        return file, replace(own_task(tmp_path, photos), regimes={"tilt": {}})
+
+    yield make
+    REGISTRY.pop("tilt", None)
+    load_regime_file.cache_clear()
+
+
+def test_a_users_hook_comes_back_only_from_a_file_that_the_user_names(tmp_path, own_regime):
+    file, a_task = own_regime("epoch")
+    path, outcome = kept(tmp_path, a_task)
+    del REGISTRY["tilt"]
+    load_regime_file.cache_clear()
+    with pytest.raises(UserError, match="'tilt' is still at work.*regime_files"):
+        load_model(path)
+    assert_same_answers(path, outcome, a_task, regime_files=[file])
+
+
+def test_a_hook_that_cannot_be_rebuilt_is_never_dropped_silently(tmp_path, own_regime):
+    with pytest.warns(UserWarning, match="not what the regime 'tilt' left"):
+        path, _ = kept(tmp_path, own_regime("seen")[1])
+    with pytest.raises(UserError, match="not what the regime 'tilt' left"):
+        load_model(path)
+
+
+def test_unreadable_files_are_named_after_the_others_are_written(tmp_path, plain, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    picture(1).save("=1+1.png")
+    picture(1, "RGBA").save("same, with alpha.PNG")
+    (tmp_path / "broken.jpg").write_bytes(b"not a picture")
+    (tmp_path / "notes.txt").write_text("ignored")
+    output = io.StringIO()
+    with pytest.raises(UserError, match="1 problem\n  broken.jpg: not a readable image"):
+        write_predictions(plain, ["."], output)
+    first, second = rows(output.getvalue())
+    assert (first["path"], second["path"]) == ("'=1+1.png", "same, with alpha.PNG")
+    assert first["probability"] == second["probability"]
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(UserError, match="absent.png: no such file(.|\n)*empty: no images"):
+        predict_csv(plain, ["absent.png", "empty"])
+
+
+def test_a_file_that_is_no_kept_model_says_what_it_is(tmp_path, plain):
+    (cut := tmp_path / "cut.safetensors").write_bytes(plain.read_bytes()[:-9])
+    safetensors.torch.save_file({"weight": torch.ones(1)}, bare := tmp_path / "bare.safetensors")
+    for path, message in ((tmp_path / "absent", "no such file"), (cut, "not a whole"), (bare, "no classes")):
+        with pytest.raises(UserError, match=message):
+            load_model(path)
+    for change, message in (
+        (lambda d: d.update(format=99), "newer cbmlib"),
+        (lambda d: d.pop("classes"), "damaged"),
+        (lambda d: d["classes"].pop(), "does not fit resnet18"),
+        (lambda d: d["recipe"].update(model="hf-hub:someone/model"), "unknown model"),
+    ):
+        with pytest.raises(UserError, match=message):
+            load_model(rewritten(plain, change))
+
+
+# Last, since importing ultralytics changes Pillow until the module ends.
+def test_a_detector_comes_back_with_its_blur_and_gives_boxes(tmp_path, ultralytics_offline, monkeypatch):
+    a_task = task(tmp_path, "cbs", "epochs=1 train_images=4", "table3")
+    path, outcome = kept(tmp_path, a_task)
+    loaded, images = load_model(path), torch.rand(1, 3, 64, 64)
+    with torch.no_grad():
+        torch.testing.assert_close(loaded(images)[0], outcome.model.eval()(images)[0])
+    assert [regime.name for regime in read_description(path).regimes] == ["cbs"]
+    picture(0).resize((200, 100)).save(file := tmp_path / "wide.png")
+    assert [row["label"] for row in rows(predict_csv(path, [file]))] == [""]
+
+    # A box of 16 x 8 about the middle of the letterboxed picture, of the second class.
+    box = torch.tensor([32.0, 32, 16, 8, 0, 0.9, 0]).reshape(1, 7, 1)
+    monkeypatch.setattr(type(loaded), "forward", lambda self, samples: (box,))
+    (row,) = rows(predict_csv(path, [file]))
+    assert list(row.values())[1:] == [outcome.classes[1], "0.9", "75", "37.5", "125", "62.5"]
