@@ -105,7 +105,11 @@ MODULES = {
 NAMES = {
     "reporting.published": {"Figure": "kit.reporting.published:PublishedScore"},
     "runs.design": {"Cell": "kit.experiments.design:Condition"},
-    "runs.results": {"CellResult": "kit.experiments.results:ConditionResult"},
+    "runs.results": {
+        "CellResult": "kit.experiments.results:ConditionResult",
+        "stored_results": "kit.experiments.identity:stored_results",
+        "with_stored_pairs": "kit.experiments.identity:with_stored_pairs",
+    },
     "training.yolo": {
         "CBMTrainer": "integrations.ultralytics:CBMTrainer",
         "cbm_trainer": "integrations.ultralytics:cbm_trainer",

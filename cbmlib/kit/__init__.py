@@ -20,6 +20,9 @@ _EXPORTS = {
     "support.project": ("SHIPPED", "copy_kit", "kit_file", "kit_names", "project_folder"),
     "experiments.request": ("make_request",),
     "experiments.study": ("Study",),
+    "reporting.display": ("export", "show"),
+    "reporting.explorer": ("MaskExplorer",),
+    "reporting.style": ("Plot", "bare", "line_style", "panels", "styled"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

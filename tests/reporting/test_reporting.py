@@ -11,8 +11,8 @@ from statsmodels.stats.contingency_tables import cochrans_q
 
 from cbmlib.kit.cli.listing import run_lines
 from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.experiments.identity import stored_results
 from cbmlib.kit.experiments.request import make_request
-from cbmlib.kit.experiments.results import stored_results
 from cbmlib.kit.reporting import claims, report, tables
 from cbmlib.kit.reporting.formats import Table
 from cbmlib.kit.reporting.galleries import pick_disagreements

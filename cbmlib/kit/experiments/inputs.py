@@ -98,5 +98,5 @@ class Inputs:
                 similarity=matrix,
                 regime_files=tuple(files.values()),
             )
-            for seed in request.seeds
+            for seed in cell.seeds or request.seeds
         ]

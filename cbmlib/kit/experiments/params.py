@@ -39,12 +39,14 @@ class Arm(Settings):
     baseline: str = "conventional"
     published_as: str | None = None
     sweep_value: float | None = None
+    swept_from: str | None = None  # the arm of which this is one point
+    sweep_point: Tree = {}  # its value of each swept setting, by dotted name
 
 
 class Sweep(Settings):
     setting: str
     label: str
-    values: tuple[int | float, ...]
+    values: tuple[Any, ...]
     set: Tree = {}
 
 
@@ -60,6 +62,25 @@ class Experiment(Settings):
     note: str = ""
 
 
+class Claim(Settings):
+    """The first arm of every pair beats the second, for every model and data set of the experiments."""
+
+    name: str
+    text: str
+    experiments: tuple[str, ...]
+    pairs: tuple[tuple[str, str], ...]
+    leave_out: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()  # patterns such as vit*; other models and data say nothing of the claim
+    datasets: tuple[str, ...] = ()
+    metric: str | None = None  # the experiment's first, unless named
+
+
+class PlannedSeeds(Settings):
+    datasets: tuple[str, ...]
+    arms: tuple[str, ...]
+    seeds: tuple[NonNegativeInt, ...]
+
+
 class Profile(Settings):
     name: str
     note: str
@@ -69,6 +90,7 @@ class Profile(Settings):
     substitutes: dict[str, str] = {}
     datasets: dict[str, tuple[str, ...]] = {}
     rules: tuple[Rule, ...] = ()
+    models: dict[str, tuple[str, ...]] = {}  # like `datasets`: by experiment, in place of its own
 
 
 def load_profile(name: str) -> Profile:
@@ -99,10 +121,28 @@ def load_experiments() -> dict[str, Experiment]:
 
 def load_named(kind: type[Section], stem: str) -> dict[str, Section]:
     path = kit_file(f"params/{stem}.yaml")
+    return parse_named(kind, read_yaml(path), str(path))
+
+
+def parse_named(kind: type[Section], sections: object, where: str) -> dict[str, Section]:
     return {
-        name: kind.parse({"name": name, **_section(values, name, str(path))}, f"{path}, {name}")
-        for name, values in read_yaml(path).items()
+        str(name): kind.parse({"name": str(name), **_section(values, name, where)}, f"{where}, {name}")
+        for name, values in _section(sections, f"each {kind.__name__.lower()}", where).items()
     }
+
+
+def load_planned_seeds(profile: str) -> list[PlannedSeeds]:
+    path = kit_file("params/plan.yaml")
+    lines = read_yaml(path).get(profile, [])
+    return [PlannedSeeds.parse(_section(line, "each item", str(path)), str(path)) for line in lines]
+
+
+def dotted(tree: Mapping[str, Any]) -> Tree:
+    """Return `tree` with its sections turned into names such as `cbm.grid`."""
+    flat: Tree = {}
+    for name, value in nested(tree).items():
+        flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
+    return flat
 
 
 def nested(values: Mapping[str, Any], where: str = "") -> Tree:

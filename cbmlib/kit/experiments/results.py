@@ -1,12 +1,11 @@
-"""An experiment's cells joined with their records. Tables and plots are built from this alone."""
+"""An experiment's conditions joined with their records. Tables and plots are built from this alone."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from cbmlib.kit.data.catalog import CATALOG
-from cbmlib.kit.experiments.design import Condition, Design, resolve
-from cbmlib.kit.experiments.params import load_recipes
-from cbmlib.kit.store.record import ALGORITHM, Record
+from cbmlib.kit.experiments.design import Condition, Design
+from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import raise_problems
 
 Pair = tuple[str, str]
@@ -15,7 +14,10 @@ Pair = tuple[str, str]
 @dataclass(frozen=True)
 class ConditionResult:
     cell: Condition
-    runs: dict[int, Record | None]  # by seed; None where the run is missing
+    runs: dict[int, Record | None]  # finished or failed, by seed; None where the run is neither
+    paused: dict[int, Record] = field(default_factory=dict)  # begun, and neither finished nor failed
+    keys: dict[int, str] = field(default_factory=dict)  # empty while the inputs are unknown
+    unavailable: str = ""  # which data or weights its missing runs lack, and how to get them
 
     @property
     def finished(self) -> dict[int, Record]:
@@ -31,22 +33,47 @@ class ConditionResult:
     def status(self) -> str:
         if self.errors:
             return "failed"
-        return (
-            "complete" if len(self.finished) == len(self.runs) else "partial" if self.finished else "missing"
-        )
+        if self.finished:
+            return "complete" if len(self.finished) == len(self.runs) else "partial"
+        return "paused" if self.paused else "missing"
 
     def values(self, metric: str) -> dict[int, float]:
         return {seed: r.metrics[metric] for seed, r in self.finished.items() if metric in r.metrics}
+
+    def paused_epoch(self, metric: str) -> int | None:
+        """Return the last scored epoch that all of its paused runs have reached."""
+        return last_common_epoch(self.paused.values(), metric)
+
+    def values_at(self, epoch: int, metric: str) -> dict[int, float]:
+        """Return the score after `epoch`, counted from 1, of each paused or finished run that has one."""
+        return {
+            seed: entry[metric]
+            for seed, record in sorted((self.finished | self.paused).items())
+            for entry in record.history[epoch - 1 : epoch]
+            if metric in entry
+        }
+
+
+def last_common_epoch(records: Iterable[Record], metric: str) -> int | None:
+    """Return the last epoch at which each of `records` was scored, passing over those never scored."""
+    scored = [{int(e["epoch"]) for e in record.history if metric in e} for record in records]
+    return max(set.intersection(*filter(None, scored)), default=None) if any(scored) else None
 
 
 @dataclass(frozen=True)
 class Results:
     design: Design
     cells: list[ConditionResult]
+    # Finished runs of these models, data sets and regimes that no cell shows, counted by what differs.
+    left_out: dict[str, int] = field(default_factory=dict)
 
     @property
     def records(self) -> list[Record]:
         return [record for result in self.cells for record in result.finished.values()]
+
+    @property
+    def paused_records(self) -> list[Record]:
+        return [record for result in self.cells for record in result.paused.values()]
 
     @property
     def metrics(self) -> list[str]:
@@ -64,58 +91,13 @@ class Results:
         return dict(pairs)
 
     def raise_if_failed(self) -> None:
+        failures = [
+            f"{' '.join(result.cell.pair)} {result.cell.arm.name} seed {seed}: {error}"
+            for result in self.cells
+            for seed, error in result.errors.items()
+        ]
+        lacking = list(dict.fromkeys(result.unavailable for result in self.cells if result.unavailable))
+        what = "runs failed" if failures else "runs lack their inputs"
         raise_problems(
-            "runs failed; the rest are in the table, and the same command tries these again",
-            [
-                f"{' '.join(result.cell.pair)} {result.cell.arm.name} seed {seed}: {error}"
-                for result in self.cells
-                for seed, error in result.errors.items()
-            ],
+            f"{what}; the rest are in the table, and the same command tries these again", failures + lacking
         )
-
-
-def stored_results(design: Design, records: list[Record]) -> Results:
-    """Match `records` to the cells by their settings, so that no data is needed.
-
-    Where a model and data set were run on several versions of the inputs, or at several
-    precisions, the one with the most finished runs is taken; they are never mixed.
-    """
-    by_recipe = defaultdict(list)
-    for record in sorted(records, key=lambda record: record.date):
-        if record.run.algorithm == ALGORITHM:
-            by_recipe[record.run.recipe].append(record)
-    matches = {c: [r for r in by_recipe[c.recipe] if r.run.regimes == c.regimes] for c in design.cells}
-    dates: dict[Pair, dict[object, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for cell, found in matches.items():
-        for record in found:
-            dates[cell.pair][_variant(record)].extend([record.date] if record.error is None else [])
-    chosen = {
-        pair: max(seen, key=lambda v: (len(seen[v]), max(seen[v], default="")))
-        for pair, seen in dates.items()
-    }
-    cells = []
-    for cell, found in matches.items():
-        runs: dict[int, Record | None] = dict.fromkeys(design.request.seeds)
-        runs |= {record.run.seed: record for record in found if _variant(record) == chosen[cell.pair]}
-        cells.append(ConditionResult(cell, dict(sorted(runs.items()))))
-    return Results(design, cells)
-
-
-def with_stored_pairs(design: Design, records: list[Record]) -> Design:
-    """Add the models and data sets that were run beyond the profile's defaults."""
-    experiment, planned = design.experiment, {cell.pair for cell in design.cells}
-    models = {*experiment.models, *(model for model, _ in planned)}
-    datasets = {*experiment.datasets, *(dataset for _, dataset in planned)}
-    arms = [cell.arm for cell in design.cells if cell.pair == design.cells[0].pair]
-    rules, cells = (*load_recipes(), *design.request.profile.rules), list(design.cells)
-    for model, dataset in sorted({(r.run.recipe.model, r.run.recipe.dataset) for r in records} - planned):
-        # Table 2 is where other models are tried.
-        if dataset in datasets and (model in models or experiment.name == "table2"):
-            extra = [resolve(model, CATALOG[dataset], arm, rules, design.request.settings) for arm in arms]
-            if stored_results(replace(design, cells=extra), records).records:
-                cells += extra
-    return replace(design, cells=cells)
-
-
-def _variant(record: Record) -> object:
-    return record.run.precision, record.run.inputs["data"], record.run.inputs.get("weights")

@@ -10,10 +10,11 @@ from cbmlib.kit.executors.progress import duration
 from cbmlib.kit.executors.slurm import load_cluster, run_on_slurm
 from cbmlib.kit.experiments.cost import estimate
 from cbmlib.kit.experiments.design import Condition, make_design
+from cbmlib.kit.experiments.identity import stored_results
 from cbmlib.kit.experiments.inputs import Inputs, check_regimes
 from cbmlib.kit.experiments.params import Tree, merged
 from cbmlib.kit.experiments.request import Request, make_request
-from cbmlib.kit.experiments.results import ConditionResult, Results, stored_results
+from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import UserError

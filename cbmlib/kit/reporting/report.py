@@ -9,9 +9,10 @@ from markdown_it import MarkdownIt
 from cbmlib.kit.data.images import open_image
 from cbmlib.kit.data.offline import sample_photographs
 from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.experiments.identity import stored_results, with_stored_pairs
 from cbmlib.kit.experiments.params import load_experiments
 from cbmlib.kit.experiments.request import Request
-from cbmlib.kit.experiments.results import Results, stored_results, with_stored_pairs
+from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.reporting import method_plots, plots, tables
 from cbmlib.kit.reporting.claims import claims_table, comparisons_table, judge
 from cbmlib.kit.reporting.formats import Table, markdown_text

@@ -1,4 +1,4 @@
-"""The description of a run, and the record of a finished one. See docs/formats.md."""
+"""The description of a run, and the record of a finished, failed or paused one. See docs/formats.md."""
 
 import base64
 import zlib
@@ -8,10 +8,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.support.files import digest_of
 from cbmlib.kit.support.settings import Recipe
 
-FORMAT = 1
+FORMAT = 2
 # Raise this when a change to training gives other results for the same settings.
 ALGORITHM = 1
 
@@ -23,6 +24,11 @@ class Frozen(BaseModel):
 class RegimeSpec(Frozen):
     name: str
     options: dict[str, Any]
+
+    @property
+    def all_options(self) -> dict[str, Any]:
+        """The options, with those that a record leaves out at the values that it implies."""
+        return {**REGISTRY[self.name].Options.IMPLIED, **self.options}
 
 
 class Run(Frozen):
@@ -44,6 +50,12 @@ class Run(Frozen):
         return digest_of(self.model_dump(mode="json", exclude={"recipe": {"dataset"}}))
 
     @property
+    def format(self) -> int:
+        """The earliest format that can hold this run, so that earlier releases read what they can."""
+        added = self.recipe.model_dump().keys() & Recipe.IMPLIED
+        return 2 if added or self.recipe.augmentation in ("randaugment", "resized_crop") else 1
+
+    @property
     def title(self) -> str:
         regimes = "+".join(regime.name for regime in self.regimes) or "conventional"
         return f"{self.recipe.model} {self.recipe.dataset} {regimes} seed {self.seed}"
@@ -52,7 +64,7 @@ class Run(Frozen):
 class Record(Frozen):
     """A finished run, or with `error` set a failed one."""
 
-    format: int = FORMAT
+    format: int = 1
     run: Run
     profile: str
     error: str | None = None
@@ -76,6 +88,40 @@ class Record(Frozen):
     @property
     def labels(self) -> np.ndarray:
         return unpack(self.packed_labels)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.error is None
+
+    def contradiction(self) -> str | None:
+        """Return how the record disagrees with itself, if it does."""
+        claimed, predictions, labels = self.metrics.get("accuracy"), self.predictions, self.labels
+        if len(predictions) != len(labels):
+            return f"it has {len(predictions)} predictions for {len(labels)} labels"
+        if claimed is not None and len(labels):
+            found = 100 * float((predictions == labels).mean())
+            if not abs(found - claimed) < 1e-6:
+                return f"it claims an accuracy of {claimed:.2f} where its predictions give {found:.2f}"
+        if self.is_finished and self.history:
+            if self.history[-1].get("epoch") != self.run.recipe.epochs:
+                return f"its history does not end at epoch {self.run.recipe.epochs}"
+            for name in self.metrics.keys() & self.history[-1].keys():
+                best = max(epoch.get(name, -np.inf) for epoch in self.history)
+                stated = (self.metrics[name], self.metrics.get(f"best_{name}", best))
+                if not np.allclose(stated, (self.history[-1][name], best), rtol=1e-5):
+                    return f"its {name} is not that of its history"
+        return None
+
+
+class PausedRecord(Record):
+    """A run as far as its last checkpoint. It has a history, and no metrics."""
+
+    format: int = 2
+    status: Literal["paused"] = "paused"
+
+    @property
+    def is_finished(self) -> bool:
+        return False
 
 
 def pack(classes: np.ndarray | None) -> str:

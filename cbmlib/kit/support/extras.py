@@ -16,9 +16,13 @@ _MODULES = {
         "pandas",
         "matplotlib",
         "sklearn",
+        "chardet",
+        "tqdm",
     ),
     "volumes": ("monai", "nibabel"),
     "detection": ("ultralytics",),
+    "lab": ("jupyterlab", "ipywidgets", "anywidget"),
+    "tensorboard": ("tensorboard",),
     "slurm": ("submitit",),
 }
 

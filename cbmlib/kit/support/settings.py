@@ -85,7 +85,7 @@ class Recipe(Settings):
     test_images: PositiveInt | None = None
     evaluate_on: Literal["test", "validation"] = "test"
     label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    augmentation: Literal["none", "crop_flip", "randaugment", "rigid", "yolo"] = "none"
+    augmentation: Literal["none", "crop_flip", "randaugment", "resized_crop", "rigid", "yolo"] = "none"
 
     epochs: Epochs = 200
     reference_epochs: Epochs = 200
@@ -102,6 +102,10 @@ class Recipe(Settings):
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     class_weights: Literal["none", "balanced"] = "none"
     normalisation: Literal["half", "pretrained"] = "half"
+    probe_epochs: Epochs = 90
+    probe_batch_size: Annotated[int, Field(ge=2)] = 512
+    probe_rate: Positive = 0.1
+    probe_views: PositiveInt | None = None
 
     IMPLIED = {
         "rate_schedule": "step",
@@ -109,6 +113,10 @@ class Recipe(Settings):
         "label_smoothing": 0.0,
         "class_weights": "none",
         "normalisation": "half",
+        "probe_epochs": 90,
+        "probe_batch_size": 512,
+        "probe_rate": 0.1,
+        "probe_views": None,
     }
 
     @property
