@@ -1,17 +1,11 @@
 """The known data sets, in their distributed layouts, and downloading them."""
 
-import hashlib
-import http.server
-import io
 import pickle
-import tarfile
-import threading
 
 import numpy as np
 import pytest
 
 from cbmlib.kit.data.catalog import CATALOG, prepare
-from cbmlib.kit.data.download import Archive, install
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
 from tests.helpers import REAL_DATA, picture, write_classes
@@ -101,51 +95,6 @@ def test_sea_animals_is_fetched_by_hand_and_split_nine_to_one(tmp_path):
         load("sea_animals", tmp_path)
     write_classes(tmp_path / "Sea Animals", splits=[""], count=20)
     assert load("sea_animals", tmp_path).count("test") == 4
-
-
-@pytest.fixture
-def server():
-    """Serves one archive; `cut` is how many answers are still to break off half way."""
-    buffer, state = io.BytesIO(), {"cut": 0, "requests": 0}
-    with tarfile.open(fileobj=buffer, mode="w") as tape:
-        tape.addfile(tarfile.TarInfo("set/file"))
-    body = buffer.getvalue()
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            state["requests"] += 1
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body[:100] if state["requests"] <= state["cut"] else body)
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-        yield (
-            Archive(f"http://127.0.0.1:{httpd.server_port}/set.tar", hashlib.md5(body).hexdigest()),
-            state,
-            body,
-        )
-        httpd.shutdown()
-
-
-def test_half_a_download_is_fetched_again(tmp_path, server):
-    archive, state, body = server
-    (tmp_path / "set.tar").write_bytes(body[:50])
-    state["cut"] = 1
-    install((archive,), tmp_path / "set")
-    assert (tmp_path / "set/file").exists() and state["requests"] == 2
-
-
-def test_a_failed_download_says_where_to_put_the_file(tmp_path, server):
-    archive, state, body = server
-    state["cut"] = 99
-    with pytest.raises(UserError, match=r"by hand and put it at .*set\.tar"):
-        install((archive,), tmp_path / "set")
-    assert not list(tmp_path.glob("set*"))
-    (tmp_path / "set.tar").write_bytes(body)
-    install((archive,), tmp_path / "set")
-    assert (tmp_path / "set/file").exists() and state["requests"] == 2
 
 
 @pytest.mark.real_data

@@ -167,7 +167,7 @@ def test_a_changed_file_leaves_another_command_its_cache(tmp_path):
     before = contents(running)
     picture(77).save(root / "train/cat/0.png")
     other_command = (
-        "import sys, pathlib; from tests.test_folders import load; load(pathlib.Path(sys.argv[1]))"
+        "import sys, pathlib; from tests.data.test_folders import load; load(pathlib.Path(sys.argv[1]))"
     )
     subprocess.run([sys.executable, "-c", other_command, root], cwd=ROOT, check=True)
     assert contents(Dataset(running.folder)) == before

@@ -9,9 +9,9 @@ from typing import Literal
 from cbmlib.kit.data import layouts, npz, offline
 from cbmlib.kit.data.cache import decode
 from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.data.download import Archive, install
+from cbmlib.kit.data.download import Archive, fetch, install
 from cbmlib.kit.data.folders import class_folders, subfolders, unwrap
-from cbmlib.kit.data.manifest import scan_manifest
+from cbmlib.kit.data.manifest import image_manifest, lists_images, scan_manifest
 from cbmlib.kit.data.source import MissingInput, Source
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.settings import Recipe, Resources
@@ -34,6 +34,12 @@ class Entry:
     path: Path | None = None  # of a user's own data
     native_shape: tuple[int, int, int] | None = None  # of volumes that all have one shape
     fingerprint: str = ""  # of the complete set at its native size
+    classes: tuple[str, ...] = ()  # where its file only numbers them
+
+    @property
+    def is_npz(self) -> bool:
+        files = [self.path] if self.path else [archive.path_in(Path()) for archive in self.archives]
+        return any(file.suffix.lower() == ".npz" for file in files)
 
     def stored_side(self, side: int) -> int:
         """Small images are stored as they are, and enlarged by batch."""
@@ -118,6 +124,7 @@ _ENTRIES = [
             Archive(f"{_ZENODO}/vesselmnist3d.npz?download=1", "b41fd4f7e7e2feedddb201585ecafa1b", 0.4),
         ),
         native_shape=(28, 28, 28),
+        classes=("healthy", "aneurysm"),
     ),
     Entry("synthetic_volumes", "Synthetic volumes", "volumes", size=(2, 192, 48)),
     Entry(
@@ -142,22 +149,24 @@ CATALOG = {entry.name: entry for entry in _ENTRIES}
 
 
 def own_data(path: Path) -> Entry:
-    """Describe a user's folder of images, CSV of scans or ultralytics data YAML."""
+    """Describe a user's folder of images, CSV of images or scans, .npz or ultralytics data YAML."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder; set DATA to your data")
-    kinds: dict[str, Kind] = {".csv": "volumes", ".tsv": "volumes", ".yaml": "detection", ".yml": "detection"}
-    if path.is_file() and path.suffix.lower() == ".npz":
-        name, shape = path.stem, npz.sample_shape(path)
-        entry = Entry(f"{name} (own)" if name.lower() in CATALOG else name, name, path=path)
-        if len(shape) == 2:
-            return replace(entry, native_side=max(shape))
-        return replace(entry, kind="volumes", native_shape=(shape[0], shape[1], shape[2]))
-    if path.is_file() and path.suffix.lower() not in kinds:
-        raise UserError(f"{path}: give a folder of class folders (unpacked), a CSV of scans or a data YAML")
-    kind = "images" if path.is_dir() else kinds[path.suffix.lower()]
-    label = path.resolve().name if path.is_dir() else path.stem
+    label, suffix = path.resolve().name if path.is_dir() else path.stem, path.suffix.lower()
     # Never a catalog name, whose recipes and published figures are not this data's.
-    return Entry(f"{label} (own)" if label.lower() in CATALOG else label, label, kind, path=path)
+    entry = Entry(f"{label} (own)" if label.lower() in CATALOG else label, label, path=path)
+    if path.is_dir():
+        return entry
+    if suffix in (".csv", ".tsv"):
+        return entry if lists_images(path) else replace(entry, kind="volumes")
+    if suffix in (".yaml", ".yml"):
+        return replace(entry, kind="detection")
+    if suffix != ".npz":
+        raise UserError(f"{path}: give a folder of class folders (unpacked), a CSV, an .npz or a data YAML")
+    shape = npz.sample_shape(path)
+    if len(shape) == 2:
+        return replace(entry, native_side=max(shape))
+    return replace(entry, kind="volumes", native_shape=(shape[0], shape[1], shape[2]))
 
 
 def find_entry(name: str, data: Path) -> Entry:
@@ -165,7 +174,7 @@ def find_entry(name: str, data: Path) -> Entry:
     for entry in CATALOG.values():
         if _comparable_name(name) == _comparable_name(entry.name):
             return entry
-    for path in (data / name, data / f"{name}.csv", data / f"{name}.yaml"):
+    for path in (data / name, data / f"{name}.csv", data / f"{name}.yaml", data / f"{name}.npz"):
         if path.exists():
             return own_data(path)
     raise unknown("data set", name, CATALOG, "DATASETS")
@@ -177,8 +186,20 @@ def is_present(entry: Entry, data: Path) -> bool:
         return entry.path.exists()
     if not entry.archives and not entry.kaggle:
         return True
+    if entry.is_npz:
+        return _present_file(entry, data) is not None
     packed = bool(entry.archives) and all(archive.path_in(data).is_file() for archive in entry.archives)
     return packed or _present_folder(entry, data) is not None
+
+
+def _present_file(entry: Entry, data: Path) -> Path | None:
+    places = [*(data / name for name in entry.folders), data]
+    return next(filter(Path.is_file, map(entry.archives[0].path_in, places)), None)
+
+
+def find_file(entry: Entry, data: Path) -> Path:
+    """Return the one file of a known set under `data`, downloading it if it is absent."""
+    return _present_file(entry, data) or fetch(entry.archives[0], data / entry.folders[0])
 
 
 def _present_folder(entry: Entry, data: Path) -> Path | None:
@@ -193,6 +214,8 @@ def _present_folder(entry: Entry, data: Path) -> Path | None:
 
 def find_folder(entry: Entry, data: Path) -> Path:
     """Return the folder of a known set under `data`, downloading it where its source allows."""
+    if entry.is_npz:
+        return find_file(entry, data).parent
     if folder := _present_folder(entry, data):
         return folder
     if not entry.archives:
@@ -207,7 +230,9 @@ def find_folder(entry: Entry, data: Path) -> Path:
 def prepare(entry: Entry, recipe: Recipe, resources: Resources, data: Path, cache: Path) -> Dataset:
     """Find, check and decode a classification set."""
     name = str(entry.path or entry.label)
-    dataset = Dataset(decode(_source(entry, recipe, data), name, cache, resources.skip_unreadable))
+    dataset = Dataset(
+        decode(_source(entry, recipe, data, resources.encoding), name, cache, resources.skip_unreadable)
+    )
     found = (
         len(dataset.classes),
         dataset.count("train") + dataset.count("validation"),
@@ -229,16 +254,20 @@ def check_complete(entry: Entry, found: tuple[int, int, int], resources: Resourc
     return gaps and f"incomplete: {gaps}"
 
 
-def _source(entry: Entry, recipe: Recipe, data: Path) -> Source:
+def _source(entry: Entry, recipe: Recipe, data: Path, encoding: str | None) -> Source:
+    side, shape, fit = entry.stored_side(recipe.side), recipe.volume_shape, recipe.volume_fit
+    if entry.is_npz:
+        return npz.npz_source(entry.path or find_file(entry, data), side, shape, fit, entry.classes)
     if entry.path and entry.kind == "volumes":
-        return scan_manifest(entry.path, recipe.volume_shape, recipe.volume_fit)
+        return scan_manifest(entry.path, shape, fit, encoding)
+    if entry.path and entry.path.is_file():
+        return image_manifest(entry.path, side, encoding)
     if entry.path:
-        return class_folders(entry.path, recipe.side)
+        return class_folders(entry.path, side)
     if entry.name == "digits":
         return offline.digits()
     if entry.name == "synthetic_volumes":
-        return offline.synthetic_volumes(recipe.volume_shape)
-    side = entry.stored_side(recipe.side)
+        return offline.synthetic_volumes(shape)
     root = find_folder(entry, data)
     for folder in (root, *subfolders(root)):
         candidate = folder == root or folder.name in entry.folders

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,7 @@ class Dataset:
         self.class_names: list[str] = index["class_names"]
         self.warnings: list[str] = index["warnings"]
         self.split_drawn: bool = index["split_drawn"]
+        self.reading: dict[str, Any] = index.get("reading", {})  # for `reading.read_sample`
         self.names: list[str] = index["names"]
         self.labels, self.splits = np.array(index["labels"]), np.array(index["splits"])
         self._shape, self._dtype = tuple(index["shape"]), np.dtype(index["dtype"])

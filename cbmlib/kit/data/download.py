@@ -1,21 +1,19 @@
 """Fetching and unpacking an archive, so that half of either is never taken for the whole."""
 
-import http.client
 import shutil
 import tarfile
 import tempfile
-import urllib.request
 import zipfile
+from collections.abc import Iterable, Iterator
+from http import HTTPStatus
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from filelock import FileLock
 
 from cbmlib.kit.data.source import MissingInput
-from cbmlib.kit.support.files import atomic_write, file_digest
-
-_ATTEMPTS = 2
-_TIMEOUT_SECONDS = 60
+from cbmlib.kit.support.bars import ProgressBar, progress_bar, say
+from cbmlib.kit.support.files import file_digest
 
 
 class Archive(NamedTuple):
@@ -29,27 +27,58 @@ class Archive(NamedTuple):
 
 def fetch(archive: Archive, folder: Path) -> Path:
     """Return the archive in `folder`, downloading it if it is missing or incomplete."""
+    from huggingface_hub.errors import HTTPError
+
     path = archive.path_in(folder)
-    if path.is_file() and file_digest(path, "md5") == archive.md5:
-        return path
-    print(
-        f"{path.name} is incomplete; fetching it again" if path.exists() else f"Downloading {archive.url}",
-        flush=True,
-    )
-    for _ in range(_ATTEMPTS):
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f".{path.name}.lock"):
+            if not _is_whole(archive, path):
+                say(
+                    f"{path.name} is incomplete; fetching it again"
+                    if path.exists()
+                    else f"Downloading {archive.url}"
+                )
+                _download(archive, path.with_name(f"{path.name}.partial")).replace(path)
+    except (OSError, HTTPError) as error:
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise MissingInput(
+            f"could not download {archive.url} ({reason}); run the command again to go on, "
+            f"or fetch it by hand and put it at {path}"
+        ) from None
+    return path
+
+
+def _is_whole(archive: Archive, path: Path) -> bool:
+    return path.is_file() and file_digest(path, "md5") == archive.md5
+
+
+def _download(archive: Archive, partial: Path) -> Path:
+    """Go on from what `partial` holds, and start afresh once if that proves to be something else."""
+    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.file_download import http_get
+
+    def bar(total: int | None, initial: int, **_: object) -> ProgressBar:
+        return progress_bar(total, f"Downloading {partial.stem}", "B", initial)
+
+    for _ in range(2):
         try:
-            with (
-                urllib.request.urlopen(archive.url, timeout=_TIMEOUT_SECONDS) as response,
-                atomic_write(path) as file,
-            ):
-                shutil.copyfileobj(response, file)
-                file.flush()
-                if file_digest(Path(file.name), "md5") != archive.md5:
-                    raise OSError("the file arrived incomplete or changed")
-            return path
-        except (OSError, http.client.HTTPException) as error:
-            reason = error
-    raise MissingInput(f"could not download {archive.url} ({reason}); fetch it by hand and put it at {path}")
+            with partial.open("ab") as file:
+                # These are the only headers: no token of the Hub's goes to another host.
+                headers = {"Accept-Encoding": "identity"}
+                http_get(
+                    archive.url, file, resume_size=file.tell(), headers=headers, tqdm_class=cast(Any, bar)
+                )
+        except HfHubHTTPError as error:
+            if error.response.status_code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                raise
+        finally:
+            if partial.exists() and not partial.stat().st_size:
+                partial.unlink()
+        if _is_whole(archive, partial):
+            return partial
+        partial.unlink(missing_ok=True)
+    raise OSError("the file arrived incomplete or changed")
 
 
 def install(archives: tuple[Archive, ...], target: Path) -> None:
@@ -76,9 +105,16 @@ def install(archives: tuple[Archive, ...], target: Path) -> None:
 
 
 def _unpack(path: Path, folder: Path) -> None:
-    if path.suffix == ".zip":
-        with zipfile.ZipFile(path) as bundle:
-            bundle.extractall(folder)
-    else:
-        with tarfile.open(path) as tape:
-            tape.extractall(folder, filter="data")
+    with path.open("rb") as file, progress_bar(path.stat().st_size, f"Unpacking {path.name}", "B") as bar:
+
+        def counted(members: Iterable[Any]) -> Iterator[Any]:
+            for member in members:
+                yield member
+                bar.set(file.tell())
+
+        if path.suffix == ".zip":
+            with zipfile.ZipFile(file) as bundle:
+                bundle.extractall(folder, counted(bundle.infolist()))
+        else:
+            with tarfile.open(fileobj=file) as tape:
+                tape.extractall(folder, counted(tape), filter="data")

@@ -13,6 +13,7 @@ from cbmlib.kit.data.folders import class_folders, files_below, is_image, subfol
 from cbmlib.kit.data.images import read_square, to_square
 from cbmlib.kit.data.source import Item, Listing, Source, stamp_of
 from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.text import read_text
 
 _CIFAR_BYTES = 3 * 32 * 32
 
@@ -111,7 +112,9 @@ def _listed_files(root: Path, files: list[tuple[Path, str, str]], side: int) -> 
     for path, name, split in files:
         shown = path.relative_to(root).as_posix()
         if name in labels:
-            listing.items.append(Item(shown, labels[name], split, partial(read_square, path, side)))
+            listing.items.append(
+                Item(shown, labels[name], split, partial(read_square, path, side), inspects=True)
+            )
         else:
             listing.problems.append(
                 f"{shown}: its class '{name}' is unknown in training; unpack the archive again"
@@ -123,9 +126,7 @@ def _listed_files(root: Path, files: list[tuple[Path, str, str]], side: int) -> 
 def _rows(path: Path, separator: str) -> list[list[str]]:
     if not path.is_file():
         raise UserError(f"{path} is missing; unpack the archive again")
-    rows = [
-        line.strip().split(separator) for line in path.read_text("utf-8-sig").splitlines() if line.strip()
-    ]
+    rows = [line.strip().split(separator) for line in read_text(path).splitlines() if line.strip()]
     for row in rows:
         if len(row) < 2:
             raise UserError(f"{path}: the line '{row[0]}' is cut short; unpack the archive again")

@@ -10,8 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.errors import UserError, raise_problems
 
+MAX_CLASSES = 30_000
+_MOST_PROBLEMS_SHOWN = 100
+# These sort first, so that the disease is the positive class of sensitivity.
+_CONTROL_LABELS = ("cn", "nc", "hc", "control", "controls", "healthy", "normal", "negative")
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 _SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -28,8 +32,9 @@ class Item(NamedTuple):
     name: str  # how messages and the recorded split refer to it
     label: int
     split: str  # "train", "validation", "test", or "" to be split by us
-    load: Callable[[], np.ndarray]  # channels last; raises ValueError or OSError
+    load: Callable[..., np.ndarray]  # channels last; raises ValueError or OSError
     subject: str = ""  # items of one subject stay in one split
+    inspects: bool = False  # `load` takes an Inspection
 
 
 @dataclass
@@ -40,12 +45,37 @@ class Listing:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     test_share: float = 0.2
+    fit: str = "pad"  # how volumes were brought to their shape
 
 
 class Source(NamedTuple):
     location: str  # the data set and its decoded size: one cache is kept for each
     stamp: object  # changes whenever a file does
     read: Callable[[], Listing]
+
+
+def check_class_count(where: object, count: int) -> None:
+    if count > MAX_CLASSES:
+        raise UserError(f"{where}: {count:,} classes are past the limit of {MAX_CLASSES:,}; check the labels")
+
+
+def controls_first(names: list[str]) -> list[str]:
+    """Order classes by name or number."""
+    return sorted(
+        names,
+        key=lambda name: (folded(name) not in _CONTROL_LABELS, name.zfill(20) if name.isdigit() else name),
+    )
+
+
+def refuse(name: str, problems: list[str], warnings: list[str]) -> None:
+    """Raise the problems, if there are any, with the warnings that may explain them."""
+    try:
+        raise_problems(name, problems)
+    except UserError as error:
+        lines = str(error).split("\n  ")[: 1 + _MOST_PROBLEMS_SHOWN]
+        if (more := len(problems) - _MOST_PROBLEMS_SHOWN) > 0:
+            lines.append(f"and {more:,} more")
+        raise UserError("\n  ".join([*lines, *(f"warning: {warning}" for warning in warnings)])) from None
 
 
 def stamp_of(paths: Iterable[Path], root: Path) -> list[object]:

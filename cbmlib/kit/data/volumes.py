@@ -2,15 +2,21 @@
 
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from cbmlib.kit.data.inspection import Inspection
+
 MAX_VOXELS = 512**3
+VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nii.bz2", ".npy", ".mgz", ".mgh", ".hdr")
 
 
-def read_volume(path: Path, shape: tuple[int, int, int], fit: str) -> np.ndarray:
+def read_volume(
+    path: Path, shape: tuple[int, int, int], fit: str, inspection: Inspection | None = None
+) -> np.ndarray:
     """Return (*shape, 1) float32 voxels, or raise ValueError or OSError with the reason."""
     if not path.is_file():
         raise ValueError("no such file")
@@ -22,7 +28,7 @@ def read_volume(path: Path, shape: tuple[int, int, int], fit: str) -> np.ndarray
         _check_header(stored.shape, stored.dtype)
         voxels = np.asarray(stored, dtype=np.float32)
     else:
-        voxels = _read_nifti(path)
+        voxels = _read_nifti(path, inspection.notes if inspection else [])
     return standardise(voxels.reshape(voxels.shape[:3]), shape, fit)
 
 
@@ -49,7 +55,7 @@ def standardise(voxels: np.ndarray, shape: tuple[int, int, int], fit: str) -> np
     return np.pad(voxels, padding, constant_values=voxels.min())[..., None]
 
 
-def _read_nifti(path: Path) -> np.ndarray:
+def _read_nifti(path: Path, notes: list[str]) -> np.ndarray:
     import nibabel
     from nibabel.filebasedimages import ImageFileError
     from nibabel.orientations import OrientationError
@@ -60,9 +66,26 @@ def _read_nifti(path: Path) -> np.ndarray:
         if not isinstance(image, SpatialImage):
             raise ImageFileError("it holds no volume")
         _check_header(image.shape, image.get_data_dtype())
-        return np.asarray(nibabel.as_closest_canonical(image).get_fdata(dtype=np.float32))
+        if _is_oriented(image, notes):
+            image = nibabel.as_closest_canonical(image)
+        return np.asarray(image.get_fdata(dtype=np.float32))
     except (ImageFileError, HeaderDataError, OrientationError, EOFError, OSError, zlib.error) as error:
         raise ValueError(f"not a whole NIfTI file ({str(error).splitlines()[0]})") from None
+
+
+def _is_oriented(image: Any, notes: list[str]) -> bool:
+    """Say whether to follow the image's affine: for a header without one, nibabel makes up a mirror."""
+    header = image.header
+    if not hasattr(header, "get_sform"):
+        if "img" in image.valid_exts[0]:
+            notes.append("are Analyze files, which have no orientation and are taken as radiological")
+        return True
+    stated = [affine for affine, code in (header.get_sform(coded=True), header.get_qform(coded=True)) if code]
+    if not stated:
+        notes.append("have no orientation in their header and are taken as stored, so check left and right")
+    elif len({np.linalg.det(affine) > 0 for affine in stated}) > 1:
+        notes.append("have an sform and a qform that disagree on left and right; the sform is followed")
+    return bool(stated)
 
 
 def _check_header(shape: tuple[int, ...], dtype: np.dtype) -> None:

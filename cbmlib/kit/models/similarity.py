@@ -1,6 +1,7 @@
 """How alike the classes are, for LSCL's first targets."""
 
-import re
+import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.spreadsheets import SEPARATORS, number_in, rows_of
 from cbmlib.kit.support.text import read_text
 
 
@@ -35,19 +37,74 @@ def of_names(names: list[str], encoder: Path) -> np.ndarray:
     return cosines((states * tokens["attention_mask"][..., None]).sum(1).numpy())
 
 
-def from_file(path: Path, classes: int) -> np.ndarray:
-    """Read a square matrix in class order: .npy, or text with a row per line."""
-    try:
-        if path.suffix.lower() == ".npy":
-            matrix = np.load(path, allow_pickle=False).astype(float)
-        else:
-            lines = [line.strip() for line in read_text(path).splitlines() if line.strip(",; \t")]
-            matrix = np.array([re.split(r"[,;\s]+", line) for line in lines], dtype=float)
-    except (OSError, ValueError) as error:
-        raise UserError(f"similarity_file {path}: {error}; give numbers only, with no header") from None
-    if matrix.shape != (classes, classes) or not np.isfinite(matrix).all() or (matrix.diagonal() <= 0).any():
+def from_file(path: Path, classes: int, encoding: str | None = None, names: Sequence[str] = ()) -> np.ndarray:
+    """Read a square matrix from .npy or a CSV: in class order, or with the classes' `names` on its edges."""
+    where = f"similarity_file {path}"
+    if path.suffix.lower() == ".npy":
+        try:
+            matrix = np.load(path, mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise UserError(f"{where}: {error}; save an array of numbers") from None
+    else:
+        matrix = _from_table(read_text(path, encoding), classes, names, where)
+    is_square = matrix.shape == (classes, classes) and matrix.dtype.kind in "biuf"
+    if not is_square or not np.isfinite(matrix).all() or (matrix.diagonal() <= 0).any():
         raise UserError(
-            f"similarity_file {path}: needs {classes}x{classes} finite numbers with a positive diagonal, "
+            f"{where}: needs {classes}x{classes} finite numbers with a positive diagonal, "
             f"got shape {matrix.shape}"
         )
-    return np.asarray(matrix)
+    return np.array(matrix, dtype=float)
+
+
+def _from_table(text: str, classes: int, names: Sequence[str], where: str) -> np.ndarray:
+    # Commas come last, since they may be decimal commas.
+    tables = [
+        [(line, [cell for cell in cells if cell]) for line, cells in rows_of(text, separator, where)]
+        for separator in sorted(f"{SEPARATORS} ", key=lambda separator: separator == ",")
+    ]
+    for table in tables:
+        above, body = [cells for _, cells in table[:-classes]], [cells for _, cells in table[-classes:]]
+        widths = {len(cells) for cells in body}
+        if len(body) < classes or widths not in ({classes}, {classes + 1}):
+            continue
+        values = [[number_in(cell) for cell in cells[-classes:]] for cells in body]
+        # Titles may stand above the header, but no further rows of numbers.
+        if any(None in row for row in values) or any(map(_are_numbers, above[:-1])):
+            continue
+        has_header = above and (len(above[-1]) in (classes, classes + 1) or _are_numbers(above[-1]))
+        columns = _places(above[-1][-classes:], classes, names, where) if has_header else list(range(classes))
+        rows = (
+            _places([cells[0] for cells in body], classes, names, where) if classes + 1 in widths else columns
+        )
+        return np.array(values, dtype=float)[np.ix_(rows, columns if has_header else rows)]
+
+    table = max(
+        tables, key=lambda rows: sum(number_in(cell) is not None for _, cells in rows for cell in cells)
+    )
+    odd = (
+        f"'{c}' in row {line}" for line, cells in table[-classes:] for c in cells[1:] if number_in(c) is None
+    )
+    widths_found = " or ".join(map(str, sorted({len(cells) for _, cells in table}))) or "no"
+    found = next(odd, f"{len(table)} rows of {widths_found} cells")
+    raise UserError(f"{where}: needs {classes}x{classes} numbers, a row for each class, but has {found}")
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(number_in(cell) is not None for cell in cells[1:])
+
+
+def _places(edge: list[str], classes: int, names: Sequence[str], where: str) -> list[int]:
+    """Return where each class stands along an edge that holds their names or their numbers."""
+    places = {_comparable(cell): place for place, cell in enumerate(edge)}
+    for wanted in ([_comparable(name) for name in names], [str(number) for number in range(classes)]):
+        if len(wanted) == classes and set(wanted) == places.keys():
+            return [places[name] for name in wanted]
+    known = f" ({', '.join(names[:5])})" if names else ""
+    raise UserError(
+        f"{where}: needs {classes}x{classes} numbers, and '{', '.join(edge[:5])}' beside them "
+        f"are not the classes{known}; correct or remove them"
+    )
+
+
+def _comparable(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
