@@ -231,7 +231,7 @@ def prepare(entry: Entry, recipe: Recipe, resources: Resources, data: Path, cach
     """Find, check and decode a classification set."""
     name = str(entry.path or entry.label)
     dataset = Dataset(
-        decode(_source(entry, recipe, data, resources.encoding), name, cache, resources.skip_unreadable)
+        decode(source_of(entry, recipe, data, resources.encoding), name, cache, resources.skip_unreadable)
     )
     found = (
         len(dataset.classes),
@@ -254,7 +254,8 @@ def check_complete(entry: Entry, found: tuple[int, int, int], resources: Resourc
     return gaps and f"incomplete: {gaps}"
 
 
-def _source(entry: Entry, recipe: Recipe, data: Path, encoding: str | None) -> Source:
+def source_of(entry: Entry, recipe: Recipe, data: Path, encoding: str | None = None) -> Source:
+    """List a classification set without decoding it."""
     side, shape, fit = entry.stored_side(recipe.side), recipe.volume_shape, recipe.volume_fit
     if entry.is_npz:
         return npz.npz_source(entry.path or find_file(entry, data), side, shape, fit, entry.classes)
@@ -278,3 +279,6 @@ def _source(entry: Entry, recipe: Recipe, data: Path, encoding: str | None) -> S
 
 def _comparable_name(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())
+
+
+_source = source_of
