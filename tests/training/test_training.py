@@ -67,7 +67,8 @@ def test_the_model_sees_the_recorded_masks_and_clean_test_images(tmp_path):
     )
     for epoch, count in enumerate([1, 2, 3, 5, 6]):
         hidden.clear()
-        assert trainer.train_epoch(epoch)["cbm.hidden_patches"] == count
+        entry = trainer.train_epoch(epoch)
+        assert entry["cbm.hidden_patches"] == count and entry["cbm.hidden_share"] == count / 16
         assert hidden == pytest.approx([count / 16] * 4, abs=0.002)
     hidden.clear()
     trainer.evaluate()
@@ -151,6 +152,7 @@ def test_metrics_against_scikit_learn(classes):
     counts = np.histogram(probabilities.max(1), np.linspace(0, 1, 16))[0]
     expected = {
         "accuracy": reference.accuracy_score(labels, predicted),
+        "balanced_accuracy": reference.balanced_accuracy_score(labels, predicted),
         "auc": reference.roc_auc_score(
             labels, probabilities[:, 1] if classes == 2 else probabilities, multi_class="ovr"
         ),

@@ -17,6 +17,7 @@ from cbmlib.kit.detection.voc_metric import average_precisions
 from cbmlib.kit.regimes import Context
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.checkpoint import Checkpoint
+from cbmlib.kit.training.epochs import clear_means, regime_states
 from cbmlib.kit.training.task import DivergedError, Epoch, Outcome, Task, applied_values
 
 _IMAGES_WITH_STORED_BOXES, _STORED_BOXES = 4, 20
@@ -95,7 +96,14 @@ class RunTrainer(CurriculumTrainer):
                 found[:_STORED_BOXES].round(4).tolist() for found in detections[:_IMAGES_WITH_STORED_BOXES]
             ],
         }
-        return Outcome(self.dataset.classes, self.history, metrics, details=details, model=self.ema.ema)
+        return Outcome(
+            self.dataset.classes,
+            self.history,
+            metrics,
+            details=details,
+            model=self.ema.ema,
+            regime_states=regime_states(self.regimes),
+        )
 
     def regime_context(self) -> Context:
         recipe, samples = self.task.recipe, len(self.train_loader.dataset)
@@ -149,6 +157,7 @@ class RunTrainer(CurriculumTrainer):
                 )
 
     def start_regimes(self) -> None:
+        clear_means(self.regimes)
         super().start_regimes()
         self.train_loader.dataset.epoch, self.epoch_started = self.epoch, time.perf_counter()
 
@@ -164,6 +173,8 @@ class RunTrainer(CurriculumTrainer):
             "loss": loss,
             "rate": first,
             "last_layer_rate": last,
+            "samples": len(self.train_loader.dataset),
+            "steps": len(self.train_loader),
         } | applied_values(self.regimes)
         if self.epoch + 1 == self.epochs or (self.epoch + 1) % self.task.recipe.evaluate_every == 0:
             entry["map50"] = self.validator(self)["metrics/mAP50(B)"]

@@ -1,5 +1,6 @@
 """What a training regime is: a few hooks that do nothing by default."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -26,6 +27,27 @@ class Panel(NamedTuple):
     lines: Mapping[str, str]  # a label for each of `applied`'s names
 
 
+class EpochMean:
+    """A mean over one epoch, summed on the device. The trainer clears those that a regime holds."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.total = torch.zeros((), dtype=torch.float64, device=device)
+        self.count = torch.zeros_like(self.total)
+
+    def clear(self) -> None:
+        self.total.zero_()
+        self.count.zero_()
+
+    def add(self, values: Tensor, count: Tensor | None = None) -> None:
+        """Add `values`, which stand for `count` items if not for one each."""
+        self.total.add_(values.detach().sum())
+        self.count.add_(values.numel() if count is None else count)
+
+    def named(self, name: str) -> dict[str, float]:
+        """Return the entry for `applied`; none if nothing was added."""
+        return {name: float(self.total / self.count)} if self.count else {}
+
+
 @dataclass(frozen=True)
 class Context:
     """What a regime may know of its run."""
@@ -38,15 +60,30 @@ class Context:
     detection: bool = False
     class_similarity: Tensor | None = None
     corrupted: Tensor | None = None  # which training labels were made wrong on purpose
-    training_losses: Callable[[nn.Module], Tensor] | None = None
+    training_losses: Callable[[nn.Module], Tensor] | None = None  # on clean images, in eval mode
+    labels: Tensor | None = None  # those trained on, (samples,)
+
+    def rate(self, epoch: int) -> float:
+        """Return the recipe's learning rate in the 0-based `epoch` of a classifier."""
+        return scheduled_rate(self.recipe, epoch)
+
+
+def scheduled_rate(recipe: Recipe, epoch: int, warm_up: bool = True) -> float:
+    if recipe.rate_schedule == "cosine":
+        rate = recipe.learning_rate * (1 + math.cos(math.pi * epoch / recipe.epochs)) / 2
+    else:
+        rate = recipe.learning_rate * 0.1 ** sum(epoch >= drop for drop in recipe.drop_epochs)
+    if warm_up and epoch < recipe.warmup_epochs:
+        rate *= (epoch + 1) / (recipe.warmup_epochs + 1)
+    return float(rate)
 
 
 class Regime:
     """Subclass this with a `name` to add a regime.
 
-    A regime is told the epoch and counts nothing itself, so a resumed run equals an unbroken
-    one. `transform_batch` and `transform_loss` are compiled: whatever they read that changes by
-    epoch must be a tensor updated in place, or be returned by `phase`.
+    A regime is told the epoch and declares in `state` all else that it remembers, so a resumed run
+    equals an unbroken one. `transform_batch` and `transform_loss` are compiled: whatever they read
+    that changes must be a tensor updated in place, or be returned by `phase`.
     """
 
     name: ClassVar[str]
@@ -64,6 +101,7 @@ class Regime:
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             REGISTRY[cls.name] = cls
+            cls.label = vars(cls).get("label", cls.name)  # Under its parent's, it would pass for that.
 
     def __init__(self, options: Settings, context: Context) -> None:
         """Raise ValueError here for options that do not fit the run: it is tried before training."""
@@ -94,6 +132,10 @@ class Regime:
     def set_epoch(self, epoch: int) -> None:
         """Called before each 0-based epoch."""
 
+    def select(self, order: Tensor) -> Tensor:
+        """Return which of the epoch's shuffled indices to train on. torch's generator is seeded for it."""
+        return order
+
     def phase(self) -> Hashable:
         """Python values that the compiled hooks depend on. A new value recompiles the step."""
         return None
@@ -121,3 +163,7 @@ class Regime:
     def applied(self) -> dict[str, float]:
         """What was really applied in the epoch that just ended, for the run's record."""
         return {}
+
+
+def overrides(kind: type[Regime], hook: str) -> bool:
+    return getattr(kind, hook) is not getattr(Regime, hook)

@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import PositiveInt, field_validator
 from torch import Tensor
 
-from cbmlib.kit.regimes.base import Batch, Context, Regime
+from cbmlib.kit.regimes.base import Context
+from cbmlib.kit.regimes.occlusion import Occlusion
 from cbmlib.kit.support.errors import unknown
 from cbmlib.kit.support.settings import Settings, Share
 from cbmlib.masking import SaliencyMasker, hidden_count
@@ -28,7 +29,7 @@ class ScheduleOptions(Settings):
         return schedule(self.schedule, epochs, self.max_ratio, self.period)
 
 
-class CBM(Regime):
+class CBM(Occlusion):
     name = "cbm"
     label = "CBM"
 
@@ -36,6 +37,13 @@ class CBM(Regime):
         grid: PositiveInt | tuple[PositiveInt, ...] = 4
         saliency: Literal["grey", "channels", "uniform"] = "grey"
         replacement: bool = False
+        shift: bool = False
+        falling: bool = False
+
+        IMPLIED = {"shift": False, "falling": False}
+
+        def ratios(self, epochs: int) -> list[float]:
+            return super().ratios(epochs)[:: -1 if self.falling else 1]
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
@@ -48,6 +56,7 @@ class CBM(Regime):
             grid,
             saliency=options.saliency,
             replacement=options.replacement,
+            shift=options.shift,
         ).to(context.device)
 
     def idle_reason(self) -> str | None:
@@ -57,14 +66,16 @@ class CBM(Regime):
         return f"a ratio of at most {most:g} hides none of {patches} patches"
 
     def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
         self.masker.set_epoch(epoch)
 
     def random_numbers(self) -> int:
-        return self.masker.patches(self.axes)
+        return self.masker.random_numbers(self.axes)
 
-    def transform_batch(self, batch: Batch, noise: Tensor) -> Batch:
-        return batch._replace(images=self.masker(batch.images, noise))
+    def hide(self, images: Tensor, noise: Tensor) -> Tensor:
+        masked: Tensor = self.masker(images, noise)
+        return masked
 
     def applied(self) -> dict[str, float]:
         hidden = float(self.masker.hidden_counts[self.axes - 2])
-        return {"ratio": self.masker.ratio, "hidden_patches": hidden}
+        return {"ratio": self.masker.ratio, "hidden_patches": hidden} | super().applied()

@@ -13,6 +13,12 @@ from cbmlib.kit.regimes.base import Context, Regime
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import NonNegative, Settings, Share
 
+_RESOLUTION = 2**-24  # Of float32. Below it the kernel is the identity, and need not be applied.
+
+
+def _edge_weight(sigma: float) -> float:
+    return math.exp(-0.5 / sigma / sigma) if sigma > 0 else 0.0
+
 
 class Blur:
     """A forward hook that blurs each channel with a normalised 3x3 (or 3x3x3) Gaussian."""
@@ -23,9 +29,8 @@ class Blur:
         self.active = False
 
     def set_sigma(self, sigma: float) -> None:
-        edge = math.exp(-0.5 / sigma / sigma) if sigma > 0 else 0.0
-        # Below float32's resolution the kernel is the identity, and need not be applied.
-        self.active = edge > 2**-24
+        edge = _edge_weight(sigma)
+        self.active = edge > _RESOLUTION
         taps = torch.tensor([edge, 1.0, edge]) / (1 + 2 * edge)
         kernel = torch.outer(taps, taps)
         self.kernel.copy_(kernel if self.kernel.ndim == 4 else kernel[..., None] * taps)
@@ -61,6 +66,10 @@ class CBS(Regime):
         # Detectors fold batch norm into the convolution, which a zero-padded blur does not survive.
         self.blur = Blur(len(context.shape), context.device, replicate=context.detection)
         self.sigma = options.sigma
+
+    def idle_reason(self) -> str | None:
+        sigma = self.options.sigma
+        return None if _edge_weight(sigma) > _RESOLUTION else f"a sigma of {sigma:g} blurs nothing"
 
     def attach(self, model: nn.Module) -> None:
         convolutions = [

@@ -21,6 +21,12 @@ class CutMix(Regime):
         self.ratio = torch.zeros((), device=context.device)
         self.pasted = torch.zeros((), device=context.device)
 
+    def idle_reason(self) -> str | None:
+        most, shape = max(self.ratios), self.context.shape
+        if round(min(shape) * most ** (1 / len(shape))):
+            return None
+        return f"a ratio of at most {most:g} pastes no pixel"
+
     def set_epoch(self, epoch: int) -> None:
         self.ratio.fill_(self.ratios[epoch])
 

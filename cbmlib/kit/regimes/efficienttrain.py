@@ -56,14 +56,15 @@ class EfficientTrain(Regime):
         # Kept for the whole run, because a captured CUDA graph holds their addresses.
         self._matrices_by_shape: dict[tuple[int, ...], list[Tensor]] = {context.shape: []}
 
+    def idle_reason(self) -> str | None:
+        shapes = {self._shape_at(stage) for stage in set(map(self._stage, range(self.context.recipe.epochs)))}
+        if self.options.randaugment or shapes != {self.context.shape}:
+            return None
+        return "every epoch trains at full size"
+
     def set_epoch(self, epoch: int) -> None:
-        stages, full = len(self.options.bandwidths), self.context.shape
-        # Counted from the end, so that even a run shorter than the stages ends at full size.
-        stage = stages - 1 - (self.context.recipe.epochs - 1 - epoch) * stages // self.context.recipe.epochs
-        share = self.options.bandwidths[stage] / REFERENCE_SIDE
-        unit = DETECTOR_STRIDE if self.context.detection else 2
-        shape = tuple(min(side, max(1, round(side * share / unit)) * unit) for side in full)
-        self.shape = full if share == 1 else shape
+        stages, stage, full = len(self.options.bandwidths), self._stage(epoch), self.context.shape
+        self.shape = self._shape_at(stage)
         if self.shape not in self._matrices_by_shape:
             self._matrices_by_shape[self.shape] = [
                 low_pass_matrix(side, band).to(self.context.device)
@@ -90,3 +91,17 @@ class EfficientTrain(Regime):
 
     def applied(self) -> dict[str, float]:
         return {"side": self.shape[-1], "randaugment_magnitude": self.magnitude}
+
+    def _stage(self, epoch: int) -> int:
+        stages, epochs = len(self.options.bandwidths), self.context.recipe.epochs
+        # Counted from the end, so that even a run shorter than the stages ends at full size.
+        return stages - 1 - (epochs - 1 - epoch) * stages // epochs
+
+    def _shape_at(self, stage: int) -> tuple[int, ...]:
+        share, full = self.options.bandwidths[stage] / REFERENCE_SIDE, self.context.shape
+        unit = DETECTOR_STRIDE if self.context.detection else 2
+        return (
+            full
+            if share == 1
+            else tuple(min(side, max(1, round(side * share / unit)) * unit) for side in full)
+        )

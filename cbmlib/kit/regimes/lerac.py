@@ -22,6 +22,12 @@ class LeRaC(Regime):
         self.length = max(min(2, options.epochs), round(options.epochs / context.recipe.pace))
         self.remaining = 1.0
 
+    def idle_reason(self) -> str | None:
+        # Even then it would do away with a warm-up.
+        if self.options.last_layer_scale != 1 or self.context.recipe.warmup_epochs:
+            return None
+        return "a last_layer_scale of 1 leaves every layer's rate as it is"
+
     def set_epoch(self, epoch: int) -> None:
         self.remaining = max(0.0, 1 - epoch / self.length)
 

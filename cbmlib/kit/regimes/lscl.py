@@ -43,6 +43,12 @@ class LSCL(Regime):
     def similarity_source(cls, options: Mapping[str, Any]) -> str:
         return str(options["similarity"])
 
+    def idle_reason(self) -> str | None:
+        similarity = self.context.class_similarity
+        if similarity is None or soft_targets(similarity, 0, 0).diagonal().min() < 1:
+            return None
+        return "no class is similar to another"
+
     def set_epoch(self, epoch: int) -> None:
         assert self.context.class_similarity is not None
         updates = round(epoch * self.context.recipe.pace)

@@ -75,6 +75,13 @@ class PSPD(Regime):
         self.ages = {role: torch.zeros(context.samples, device=device) for role in ROLES}
         self.paced = False
 
+    def idle_reason(self) -> str | None:
+        if self.context.recipe.epochs == 1:
+            return "the first epoch is plain, and there is no other"
+        if self.options.mode == "none" and self.options.gamma == 0:
+            return "with mode none and a gamma of 0 it neither weights nor distils"
+        return None
+
     def attach(self, model: nn.Module) -> None:
         self.student = model
         self.teacher = FrozenTeacher(model)

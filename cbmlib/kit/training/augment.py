@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-RANDOM_NUMBERS = {"none": 0, "crop_flip": 3, "rigid": 6}
+from cbmlib.kit.training import randaugment
+
+RANDOM_NUMBERS = {"none": 0, "crop_flip": 3, "randaugment": 3 + randaugment.RANDOM_NUMBERS, "rigid": 6}
 MAX_DEGREES, MAX_SHIFT_VOXELS, SHIFT_AT_SIDE = 10, 5, 96
 
 
@@ -21,6 +23,8 @@ def normalise(pixels: Tensor, side: int) -> Tensor:
 def augment(kind: str, images: Tensor, noise: Tensor) -> Tensor:
     if kind == "none":
         return images
+    if kind == "randaugment":
+        return randaugment.randaugment(crop_and_flip(images, noise[:, :3]), noise[:, 3:])
     return crop_and_flip(images, noise) if kind == "crop_flip" else rotate_and_shift(images, noise)
 
 

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from cbmlib.kit.regimes import Regime
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import atomic_write
+from cbmlib.kit.training.epochs import declared_state
 from cbmlib.kit.training.task import Epoch, Task, applied_values
 
 FORMAT = 2
@@ -61,7 +62,7 @@ class Checkpoint:
             # An optimiser's groups stay ours: they depend on the device, which may have changed.
             groups = part.state_dict() if isinstance(part, Optimizer) else None
             part.load_state_dict(groups | {"state": state[name]} if groups else state[name])
-        for name, tensor in self._regime_state().items():
+        for name, tensor in declared_state(self.regimes).items():
             tensor.copy_(state["regimes"][name])
         return list(state["history"])
 
@@ -85,7 +86,7 @@ class Checkpoint:
     def note(self, history: list[Epoch]) -> None:
         """Mark the end of an epoch, for `save`."""
         # Copied now, because the next epoch's `set_epoch` may come before the `save`.
-        regimes = {name: tensor.clone() for name, tensor in self._regime_state().items()}
+        regimes = {name: tensor.clone() for name, tensor in declared_state(self.regimes).items()}
         self._unsaved = {"history": list(history), "regimes": regimes}
 
     def save(self) -> None:
@@ -108,9 +109,6 @@ class Checkpoint:
         deadline = self.task.deadline
         return deadline is not None and time.time() + 2 * slowest + _DEADLINE_MARGIN_SECONDS >= deadline
 
-    def _regime_state(self) -> dict[str, Tensor]:
-        return {f"{r.name}.{name}": value.detach() for r in self.regimes for name, value in r.state().items()}
-
     def _sign_of_another_run(self, state: dict[str, Any]) -> str | None:
         keyed = bool(state.get("key") and self.task.key)
         if keyed and state["key"] != self.task.key:
@@ -118,7 +116,7 @@ class Checkpoint:
         differences = {
             "length": len(state["history"]) >= self.task.recipe.epochs,
             "model or optimiser": not all(_fits(part, state.get(name)) for name, part in self.parts.items()),
-            "regimes' state": _shapes(state.get("regimes", {})) != _shapes(self._regime_state()),
+            "regimes' state": _shapes(state.get("regimes", {})) != _shapes(declared_state(self.regimes)),
             "schedule": not keyed and not self._could_have_recorded(state["history"]),
         }
         found = [name for name, differs in differences.items() if differs]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,8 +16,9 @@ from cbmlib.kit.regimes import Context
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.checkpoint import Checkpoint
 from cbmlib.kit.training.compiled import CompiledStep
-from cbmlib.kit.training.feeding import Feeder
-from cbmlib.kit.training.metrics import classification_metrics
+from cbmlib.kit.training.epochs import chosen_samples, regime_states, start_regimes
+from cbmlib.kit.training.feeding import Feeder, batch_sizes
+from cbmlib.kit.training.metrics import accuracies, classification_metrics
 from cbmlib.kit.training.optimiser import base_rate, build_optimiser, scales_rates, set_rates
 from cbmlib.kit.training.step import Step
 from cbmlib.kit.training.task import (
@@ -45,19 +47,30 @@ def train(task: Task) -> Outcome:
         history.append(entry | {"seconds": time.perf_counter() - started})
         trainer.checkpoint.end_epoch(history)
     labels = trainer.scored.split.labels
-    metrics = classification_metrics(scores.numpy(), labels)
+    metrics = classification_metrics(scores.numpy(), labels) | trainer.validation_metrics()
     metrics["best_accuracy"] = max(entry.get("accuracy", 0) for entry in history)
     compiled = isinstance(trainer.run_step, CompiledStep) and not trainer.run_step.fell_back
-    details = {"train_samples": len(trainer.step.labels), "compiled": compiled}
+    details = {
+        "train_samples": len(trainer.step.labels),
+        "class_counts": np.bincount(trainer.training.split.labels, minlength=len(trainer.classes)).tolist(),
+        "compiled": compiled,
+    }
     return Outcome(
-        trainer.classes, history, metrics, scores.argmax(1).numpy(), labels, details, trainer.model
+        trainer.classes,
+        history,
+        metrics,
+        scores.argmax(1).numpy(),
+        labels,
+        details,
+        trainer.model,
+        regime_states(trainer.regimes),
     )
 
 
 class Trainer:
     def __init__(self, task: Task) -> None:
         self.task, self.device, recipe = task, torch.device(task.device), task.recipe
-        dataset = Dataset(task.data)
+        self.dataset = dataset = Dataset(task.data)
         self.classes = dataset.classes
         self.training, self.scored = (Feeder(split, self.device) for split in dataset.splits_for(recipe))
         true_labels = torch.from_numpy(self.training.split.labels)
@@ -72,9 +85,8 @@ class Trainer:
             self.device,
             class_similarity=task.class_similarity(),
             corrupted=(labels != true_labels).to(self.device),
-            training_losses=lambda model: F.nll_loss(
-                self.predict(model, self.training), self.step.labels, reduction="none"
-            ),
+            training_losses=self.training_losses,
+            labels=labels.to(self.device),
         )
 
         torch.manual_seed(stream_seed(task.seed, 0, "weights"))
@@ -100,18 +112,21 @@ class Trainer:
         )
 
     def start_epoch(self, epoch: int) -> None:
-        for regime in self.regimes:
-            regime.set_epoch(epoch)
+        start_regimes(self.regimes, epoch)
         set_rates(self.optimiser, self.task.recipe, self.regimes, epoch)
         torch.manual_seed(stream_seed(self.task.seed, epoch, "dropout"))
         self.model.train()
         self.step.totals.zero_()
 
-    def step_inputs(self, epoch: int) -> Iterator[tuple[Tensor, ...]]:
+    def samples_of(self, epoch: int) -> Tensor:
+        """Return the positions that the epoch trains on, in their order."""
+        seed = self.task.seed
+        order = torch.randperm(self.context.samples, generator=stream_generator(seed, epoch, "order"))
+        return chosen_samples(self.regimes, order, seed, epoch)
+
+    def step_inputs(self, epoch: int, order: Tensor | None = None) -> Iterator[tuple[Tensor, ...]]:
         """Yield the arguments of each of the epoch's steps."""
-        order = torch.randperm(
-            self.context.samples, generator=stream_generator(self.task.seed, epoch, "order")
-        )
+        order = self.samples_of(epoch) if order is None else order
         home = "cpu" if self.device.type == "meta" else self.device
         streams = [
             (count, stream_generator(self.task.seed, epoch, name, home))
@@ -127,9 +142,12 @@ class Trainer:
 
     def train_epoch(self, epoch: int) -> Epoch:
         self.start_epoch(epoch)
-        for inputs in self.step_inputs(epoch):
+        chosen = self.samples_of(epoch)
+        # Batch norm cannot train on one sample. Twice that sample has the same mean loss.
+        order = chosen.repeat(2) if len(chosen) == 1 else chosen
+        for inputs in self.step_inputs(epoch, order):
             self.run_step(*inputs)
-        loss, hits = (self.step.totals / self.context.samples).tolist()
+        loss, hits = (self.step.totals / len(order)).tolist()
         if not math.isfinite(loss):
             raise DivergedError(f"diverged: the loss is {loss} in epoch {epoch + 1}; lower learning_rate")
         first, last = (float(self.optimiser.param_groups[i]["lr"]) for i in (0, -1))
@@ -139,11 +157,29 @@ class Trainer:
             "train_accuracy": 100 * hits,
             "rate": first,
             "last_layer_rate": last,
+            "samples": len(chosen),
+            "steps": len(batch_sizes(len(order), self.task.recipe.batch_size)),
         }
         return entry | applied_values(self.regimes)
 
-    def evaluate(self) -> Tensor:
-        scores = self.predict(self.model, self.scored).cpu()
+    def training_losses(self, model: nn.Module) -> Tensor:
+        modes = {module: module.training for module in model.modules()}
+        losses = F.nll_loss(self.predict(model, self.training), self.step.labels, reduction="none")
+        for module, mode in modes.items():
+            module.training = mode
+        return losses
+
+    def validation_metrics(self) -> dict[str, float]:
+        """Score the data's own validation split, unless that is what the run is scored on."""
+        recipe = self.task.recipe
+        if recipe.evaluate_on != "test" or not self.dataset.count("validation"):
+            return {}
+        split = self.dataset.splits_for(recipe.model_copy(update={"evaluate_on": "validation"}))[1]
+        predictions = self.evaluate(Feeder(split, self.device)).argmax(1).numpy()
+        return {f"validation_{name}": value for name, value in accuracies(predictions, split.labels).items()}
+
+    def evaluate(self, feeder: Feeder | None = None) -> Tensor:
+        scores = self.predict(self.model, feeder or self.scored).cpu()
         if not scores.isfinite().all():
             raise DivergedError("diverged: the model's output is not finite; lower learning_rate")
         return scores

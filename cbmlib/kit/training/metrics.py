@@ -10,8 +10,7 @@ def classification_metrics(log_probabilities: np.ndarray, labels: np.ndarray) ->
     classes = log_probabilities.shape[1]
     ranking = np.argsort(-log_probabilities, axis=1, kind="stable")
     correct = ranking[:, 0] == labels
-    metrics = {
-        "accuracy": 100 * correct.mean(),
+    metrics = accuracies(ranking[:, 0], labels) | {
         "top5": 100 * (ranking[:, :5] == labels[:, None]).any(1).mean(),
         "ece": 100 * calibration_error(np.exp(log_probabilities.max(1)), correct),
         "nll": -log_probabilities[np.arange(len(labels)), labels].mean(),
@@ -27,11 +26,18 @@ def classification_metrics(log_probabilities: np.ndarray, labels: np.ndarray) ->
     return {name: float(value) for name, value in metrics.items()}
 
 
+def accuracies(predictions: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Return the share of right answers, and its mean over the classes that `labels` holds."""
+    correct = predictions == labels
+    balanced = np.mean([correct[labels == label].mean() for label in np.unique(labels)])
+    return {"accuracy": float(100 * correct.mean()), "balanced_accuracy": float(100 * balanced)}
+
+
 def area_under_roc(scores: np.ndarray, positive: np.ndarray) -> float:
     """Return the chance that a positive outscores a negative; a tie counts half."""
-    negatives = np.sort(scores[~positive])
-    below, up_to = (np.searchsorted(negatives, scores[positive], side) for side in ("left", "right"))
-    return float((below + up_to).mean() / 2 / len(negatives))
+    from sklearn.metrics import roc_auc_score  # Slow to import, and not needed before a run's end.
+
+    return float(roc_auc_score(positive, scores))
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cbmlib.kit.regimes import Regime
+from cbmlib.kit.regimes import Regime, overrides
+from cbmlib.kit.regimes.base import scheduled_rate
 from cbmlib.kit.support.settings import Recipe
 
 
 def scales_rates(regimes: list[Regime]) -> bool:
-    return any(type(regime).rate_scale is not Regime.rate_scale for regime in regimes)
+    return any(overrides(type(regime), "rate_scale") for regime in regimes)
 
 
 def rate_scale(regimes: list[Regime], depth: float) -> float:
@@ -72,13 +73,7 @@ def build_optimiser(
 
 def base_rate(recipe: Recipe, regimes: list[Regime], epoch: int) -> float:
     """Return the rate of the 0-based `epoch`, before the regimes' factors."""
-    if recipe.rate_schedule == "cosine":
-        rate = recipe.learning_rate * (1 + math.cos(math.pi * epoch / recipe.epochs)) / 2
-    else:
-        rate = recipe.learning_rate * 0.1 ** sum(epoch >= drop for drop in recipe.drop_epochs)
-    if epoch < recipe.warmup_epochs and not any(regime.replaces_warmup for regime in regimes):
-        rate *= (epoch + 1) / (recipe.warmup_epochs + 1)
-    return float(rate)
+    return scheduled_rate(recipe, epoch, warm_up=not any(regime.replaces_warmup for regime in regimes))
 
 
 def set_rates(optimiser: torch.optim.Optimizer, recipe: Recipe, regimes: list[Regime], epoch: int) -> None:

@@ -26,6 +26,8 @@ class Step:
         self.model, self.regimes, self.optimiser, self.context = model, regimes, optimiser, context
         self.labels, self.precision = labels, precision
         self.totals = torch.zeros(2, device=context.device)  # the epoch's summed loss and hits
+        balanced = context.recipe.class_weights == "balanced"
+        self.class_weights = balancing_weights(labels, context.classes) if balanced else None
 
     def random_numbers(self) -> dict[str, int]:
         """Return how many numbers an image needs from each stream, in the order of `noises`."""
@@ -49,11 +51,19 @@ class Step:
         batch = Batch(images, targets, indices)
         for regime, noise in zip(self.regimes, noises[1:], strict=True):
             batch = regime.transform_batch(batch, noise)
+        targets, weights = batch.targets, None
+        if self.class_weights is not None:
+            # A sample's weight is applied last, so that regimes judge it by its unweighted loss.
+            weights = (targets * self.class_weights).sum(1)
+            targets = targets * self.class_weights / weights[:, None]
         with self.autocast():
             logits = self.model(batch.images).float()
-            losses = F.cross_entropy(logits, batch.targets, reduction="none")
+            losses = F.cross_entropy(
+                logits, targets, reduction="none", label_smoothing=recipe.label_smoothing
+            )
             for regime in self.regimes:
                 losses = regime.transform_loss(losses, logits, batch)
+        losses = losses if weights is None else losses * weights
         return losses.mean(), torch.stack([losses.detach().sum(), (logits.argmax(1) == labels).float().sum()])
 
     def update(self, objective: Objective, *inputs: Tensor) -> None:
@@ -65,3 +75,9 @@ class Step:
 
     def __call__(self, *inputs: Tensor) -> None:
         self.update(self.objective, *inputs)
+
+
+def balancing_weights(labels: Tensor, classes: int) -> Tensor:
+    """Return the weights under which every class counts alike, and a sample 1 on average."""
+    counts = torch.zeros(classes, device=labels.device).index_add_(0, labels, torch.ones_like(labels).float())
+    return torch.where(counts > 0, len(labels) / (counts.count_nonzero() * counts), 1)

@@ -56,6 +56,7 @@ class Outcome:
     labels: np.ndarray | None = None
     details: dict[str, Any] = field(default_factory=dict)
     model: torch.nn.Module | None = None  # as it was scored
+    regime_states: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)  # by regime, at the end
 
 
 def applied_values(regimes: list[Regime]) -> Epoch:

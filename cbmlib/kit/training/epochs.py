@@ -1,0 +1,69 @@
+"""Calling the hooks that come before an epoch's first step."""
+
+import torch
+from torch import Tensor
+
+from cbmlib.kit.regimes import EpochMean, Regime, hook_error, overrides
+from cbmlib.kit.regimes.user_files import HookError
+from cbmlib.kit.training.task import stream_seed
+
+
+class NoSampleError(HookError):
+    """A regime's `select` chose nothing."""
+
+
+def start_regimes(regimes: list[Regime], epoch: int) -> None:
+    clear_means(regimes)
+    for regime in regimes:
+        regime.set_epoch(epoch)
+
+
+def clear_means(regimes: list[Regime]) -> None:
+    for regime in regimes:
+        for value in vars(regime).values():
+            if isinstance(value, EpochMean):
+                value.clear()
+
+
+def regime_states(regimes: list[Regime]) -> dict[str, dict[str, Tensor]]:
+    # Through the class: a regime may be older than this hook, and have an attribute of its name.
+    states = {regime.name: type(regime).state(regime) for regime in regimes}
+    for regime, state in zip(regimes, states.values(), strict=True):
+        if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+            raise hook_error(regime, "state", "must return a dict of tensors; keep numbers in tensors too")
+    return states
+
+
+def declared_state(regimes: list[Regime]) -> dict[str, Tensor]:
+    states = regime_states(regimes).items()
+    return {f"{owner}.{name}": value.detach() for owner, state in states for name, value in state.items()}
+
+
+def chosen_samples(regimes: list[Regime], order: Tensor, seed: int, epoch: int) -> Tensor:
+    """Return what the regimes select of `order`, on the CPU."""
+    for regime in regimes:
+        if overrides(type(regime), "select"):
+            device = regime.context.device
+            # Forked, so that dropout draws as it does without this regime.
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                torch.manual_seed(stream_seed(seed, epoch, f"select {regime.name}"))
+                order = _checked(regime, regime.select(order.to(device)), epoch)
+    return order
+
+
+def _checked(regime: Regime, chosen: object, epoch: int) -> Tensor:
+    try:
+        indices = torch.as_tensor(chosen).cpu()
+    except (TypeError, ValueError, RuntimeError):
+        raise hook_error(regime, "select", f"must return indices, not {type(chosen).__name__}") from None
+    if indices.numel() == 0:
+        problem = f"chose no sample in epoch {epoch + 1}; keep at least one"
+        raise NoSampleError(*hook_error(regime, "select", problem).args)
+    if indices.ndim != 1 or indices.is_floating_point() or indices.dtype == torch.bool:
+        found = f"{indices.dtype} of shape {tuple(indices.shape)}"
+        raise hook_error(
+            regime, "select", f"must return one row of indices, such as order[mask], not {found}"
+        )
+    if indices.min() < 0 or indices.max() >= regime.context.samples:
+        raise hook_error(regime, "select", f"chose an index outside 0 to {regime.context.samples - 1}")
+    return indices.long()
