@@ -1,5 +1,6 @@
-"""Pictures of the method itself: Figures 1 and 2, and the mask explorer's view."""
+"""Pictures of the method itself, for the report. The notebooks of Figures 1 and 2 draw their own."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,32 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from cbmlib.kit.data.images import read_square
+from cbmlib.kit.data.offline import sample_photographs
 from cbmlib.kit.reporting.style import Plot, bare, line_style, panels, styled
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.project import project_folder
+from cbmlib.kit.support.settings import Recipe
+from cbmlib.kit.training.augment import normalise
 from cbmlib.masking import gradient_magnitude, hidden_count, mask_patches, patch_saliency
 from cbmlib.schedules import schedule
 
 SHOWN_SIDE = 256
+
+
+def read_photograph(photograph: str | Path, side: int = SHOWN_SIDE) -> Tensor:
+    """Return a sample photograph or an image file as training gets it, in a batch of one."""
+    side, samples = Recipe.parse({"side": side}).side, sample_photographs()
+    by_name = {name.lower(): path for name, path in samples.items()}
+    path = by_name.get(str(photograph).strip().lower()) or project_folder() / Path(photograph).expanduser()
+    try:
+        pixels = read_square(path, side)
+    except (ValueError, OSError) as error:
+        raise UserError(
+            f"photograph: {path}: {getattr(error, 'strerror', None) or error}; "
+            f"give the path of an image, or one of {', '.join(samples)}"
+        ) from None
+    return normalise(torch.tensor(pixels).movedim(-1, 0)[None], side)
 
 
 def as_batch(photograph: Image.Image) -> Tensor:
