@@ -1,0 +1,54 @@
+"""Starting JupyterLab at the mask explorer, with no call to the network."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.extras import require_extra
+from cbmlib.kit.support.project import SHIPPED, project_folder
+
+NOTEBOOK = "notebooks/explore_masks.ipynb"
+# Tornado's 10 MiB is less than a phone's photograph, which ipywidgets' own upload button sends whole.
+WEBSOCKET_BYTES = 64 * 2**20
+
+
+def main(argv: Sequence[str] = ()) -> None:
+    """Serve the working folder until interrupted. `argv` holds further flags for JupyterLab."""
+    require_extra("lab")
+    root = project_folder()
+    if not (notebook := root / NOTEBOOK).is_file():
+        try:
+            notebook.parent.mkdir(exist_ok=True)
+            shutil.copyfile(SHIPPED / NOTEBOOK, notebook)
+        except OSError as error:
+            raise UserError(
+                f"{notebook}: {error.strerror}; start in a folder that you can write to"
+            ) from None
+        print(f"Copied the explorer to {notebook}", flush=True)
+    # Or a kernel that the user has registered could shadow this environment's.
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    from jupyterlab.labapp import LabApp
+
+    LabApp.launch_instance(
+        [
+            f"--ServerApp.root_dir={root}",
+            f"--ServerApp.tornado_settings={ {'websocket_max_message_size': WEBSOCKET_BYTES} }",
+            f"--LabApp.default_url=/doc/tree/{NOTEBOOK}",  # The simple interface leaves it the whole width.
+            f"--LabApp.app_settings_dir={Path(__file__).with_name('lab_settings')}",
+            "--LabApp.news_url=None",
+            "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+            "--LabApp.extension_manager=readonly",
+            "--allow-root",
+            *argv,
+        ]
+    )
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except UserError as refusal:
+        sys.exit(f"error: {refusal}")

@@ -1,0 +1,217 @@
+import io
+import re
+import shlex
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from cbmlib.kit import Batch, Context, UserError, make_request
+from cbmlib.kit.data.folders import class_folders
+from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.regimes import build_regime
+from cbmlib.kit.reporting import explorer_data
+from cbmlib.kit.reporting.explorer import MaskExplorer
+from cbmlib.kit.reporting.method_plots import read_photograph
+from cbmlib.kit.training.augment import normalise
+
+
+@pytest.fixture
+def explorer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return MaskExplorer()
+
+
+def noise(width, height, seed=0):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8))
+
+
+def save(image, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+    return path
+
+
+def shown(explorer):
+    return np.array(Image.open(io.BytesIO(explorer.picture.value)))
+
+
+def part(explorer, name):
+    return explorer._html[name].value
+
+
+def printed_percentages(explorer):
+    return [float(text) for text in re.findall(r">([\d.]+)</text>", part(explorer, "steps"))]
+
+
+def test_the_explorer_redraws_for_every_control():
+    explorer = MaskExplorer()
+    pictures = {bytes(explorer.picture.value)}
+    for name, value in {
+        "grid": 8,
+        "schedule_name": "log",
+        "max_ratio": 0.9,
+        "epoch": 30,
+        "seed": 1,
+        "masking": "uniform",
+    }.items():
+        explorer.controls[name].value = value
+        pictures.add(bytes(explorer.picture.value))
+    noise(40, 30).save(own := io.BytesIO(), "PNG")
+    explorer.add_photograph("own.png", own)
+    assert len(pictures | {bytes(explorer.picture.value)}) == 8
+    assert list(explorer.photographs) == list(explorer.photograph.options)
+    explorer.add_photograph("notes.txt", io.BytesIO(b"text"))
+    assert explorer.message.value.startswith("notes.txt: not a readable image")
+
+
+def test_a_small_image_keeps_its_size_and_gets_opencv_probabilities(explorer, tmp_path):
+    pixels = np.array(noise(32, 32))
+    pixels[:, 12:] //= 4
+    explorer.add_photograph("small", save(Image.fromarray(pixels), tmp_path / "small.png"))
+    grey = cv2.cvtColor(pixels.astype(np.float32), cv2.COLOR_RGB2GRAY)
+    magnitude = np.hypot(cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1))
+    sums = magnitude.reshape(4, 8, 4, 8).sum((1, 3)).ravel()
+    assert printed_percentages(explorer) == pytest.approx(100 * sums / sums.sum(), abs=0.051)
+    assert (shown(explorer) == 128).all(-1).sum() == 6 * 8 * 8
+    assert "Epoch 5 of 40: ratio 0.4, 6 of 16 patches hidden" in part(explorer, "summary")
+
+
+def test_a_portrait_is_the_image_that_training_gets(explorer, tmp_path):
+    for seed, name in enumerate(("cat", "dog")):
+        save(noise(90, 300, seed), tmp_path / "my pets" / name / "0.png")
+    explorer.place.value = ' "my pets" '
+    explorer.size.value = "64 px"
+    for item in class_folders(tmp_path / "my pets", 64).read().items:
+        assert explorer.photograph.value == item.name
+        assert explorer.images.equal(normalise(torch.tensor(item.load()).movedim(-1, 0)[None], 64))
+        explorer._steppers[1].click()
+    assert "stretched from 90 × 300" in part(explorer, "steps")
+    assert "DATA=&#x27;my pets&#x27;" in part(explorer, "code")
+
+
+@pytest.mark.parametrize(
+    ("place", "controls"),
+    [
+        ("digits", {"period": 7, "max_ratio": 0.7}),
+        ("digits", {"masking": "uniform", "schedule_name": "linear_repeat_released", "period": 9}),
+        ("digits", {"masking": "shifted", "schedule_name": "log", "grid": 5, "epoch": 33, "seed": 3}),
+        ("synthetic_volumes", {"masking": "shifted", "grid": 3}),
+    ],
+)
+def test_the_python_and_the_command_give_the_mask_on_show(explorer, place, controls):
+    explorer.open(place)
+    for name, value in controls.items():
+        explorer.controls[name].value = value
+    exec(explorer.python, names := {"explorer": explorer})
+    masked = names["masked"]
+    assert not masked.equal(explorer.images)
+    if place == "digits":
+        assert np.abs((masked[0].movedim(0, -1).numpy() + 1) * 127.5 - shown(explorer)).max() <= 0.51
+
+    command = re.search(r"make compare (.*)</pre>", part(explorer, "code"))[1].replace("&quot;", '"')
+    variables = dict(word.split("=", 1) for word in shlex.split(command))
+    request = make_request("cpu", datasets=variables["DATASETS"], regimes="cbm", settings=variables["SET"])
+    cell = make_design("compare", request).cells[0]
+    shape = cell.kind.shape(cell.recipe)
+    assert shape == masked.shape[2:]
+    regime = build_regime("cbm", cell.regimes[0].options, Context(cell.recipe, 2, 1, shape, masked.device))
+    regime.set_epoch(explorer.controls["epoch"].value - 1)
+    generator = torch.Generator().manual_seed(names["generator"].initial_seed())
+    numbers = torch.rand(1, regime.random_numbers(), generator=generator)
+    assert regime.transform_batch(Batch(explorer.images, None, None), numbers).images.equal(masked)
+
+
+def test_each_masker_shows_different_draws(explorer):
+    rows = part(explorer, "maskers").split('class="cbm-masker"')[1:]
+    assert [re.search("<b>(.*?)</b>", row)[1] for row in rows] == ["CBM", "Uniform", "Shifted grid", "Cutout"]
+    assert [len(set(re.findall('src="(.*?)"', row))) for row in rows] == [6] * 4
+    assert all("38% of the pixels" in row for row in rows[:3])
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_slice_shows_the_patches_that_it_cuts(explorer, tmp_path, axis):
+    voxels = np.zeros((48, 56, 48), np.float32)
+    voxels[3:8, 17:24, 39:45] = 1  # inside patch (0, 1, 3)
+    np.save(tmp_path / "scan.npy", voxels)
+    explorer.open("scan.npy")
+    explorer.controls["max_ratio"].value, explorer.axis.value = 0.02, axis  # one patch of 64
+    explorer.slice.value = (6, 20, 42)[axis]
+    across, up = np.delete([0, 1, 3], axis)
+    expected = np.zeros((4, 4))
+    expected[3 - up, across] = 100
+    assert printed_percentages(explorer) == expected.ravel().tolist()
+    tinted = shown(explorer)[..., 0] != shown(explorer)[..., 2]
+    assert (100 * tinted.reshape(4, len(tinted) // 4, 4, -1).mean((1, 3)) == expected).all()
+    explorer.slice.value = 30
+    assert not any(printed_percentages(explorer)) and not shown(explorer).any()
+
+
+def test_stepping_passes_a_broken_file_and_reaches_every_sample(explorer, tmp_path):
+    save(noise(20, 20), tmp_path / "mixed/<i>a.png")
+    (tmp_path / "mixed/b.png").write_text("text")
+    explorer.open("mixed")
+    assert "&lt;i&gt;a.png" in part(explorer, "summary")
+    explorer._steppers[1].click()
+    explorer.controls["grid"].value = 8
+    assert explorer.message.value == "b.png: not a readable image; step to another sample"
+    explorer._steppers[1].click()
+    assert explorer.message.value == "" and "of 64 patches" in part(explorer, "summary")
+    explorer.source.value = "Digits"
+    explorer._steppers[0].click()
+    assert "1,797 of 1,797" in part(explorer, "summary") and len(explorer.photograph.options) <= 100
+
+
+@pytest.mark.parametrize(
+    ("place", "message"),
+    [
+        ("phtos", "phtos: no such folder, file or data set. A relative path starts in"),
+        ("x" * 300, "no such folder"),
+        ("empty", "no image or scan found"),
+        ("notes.txt", "no image or scan found"),
+        ("CIFAR-10", "the explorer downloads nothing"),
+        ("voc", "is for detection"),
+        ("many", "more than 2 files"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_loses_nothing(explorer, tmp_path, monkeypatch, place, message):
+    monkeypatch.setattr(explorer_data, "MAX_FILES", 2)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "notes.txt").write_text("text")
+    for number in range(3):
+        save(noise(8, 8), tmp_path / f"many/{number}.png")
+    before = bytes(explorer.picture.value)
+    explorer.open(place)
+    assert message in explorer.message.value and "\n" not in explorer.message.value
+    assert bytes(explorer.picture.value) == before and explorer.source.value == "Photographs"
+    explorer.controls["seed"].value = 1
+    assert explorer.message.value == "" and bytes(explorer.picture.value) != before
+
+
+def test_an_upload_with_a_piece_missing_is_refused(explorer):
+    noise(20, 20).save(file := io.BytesIO(), "PNG")
+    content = file.getvalue()
+
+    def send(*starts):
+        for start in starts:
+            piece = {"name": "a.png", "size": len(content), "start": start}
+            explorer.upload._handle_custom_msg(piece, [memoryview(content[start : start + 500])])
+
+    send(0, 1000)
+    assert "did not arrive whole" in explorer.message.value
+    send(0, 500, 1000)
+    assert (explorer.message.value, explorer.photograph.value) == ("", "a.png")
+
+
+def test_a_notebooks_bad_argument_is_named(tmp_path):
+    (tmp_path / "broken.jpg").write_text("text")
+    for call, message in [
+        (lambda: MaskExplorer(epochs=0), "epochs should be greater than 0"),
+        (lambda: MaskExplorer(data=tmp_path / "dta"), "data: there is no folder"),
+        (lambda: read_photograph(tmp_path / "broken.jpg"), "photograph: .*broken.jpg: not a readable image"),
+        (lambda: read_photograph("Flour"), "No such file.*Grace Hopper, Flower, Temple"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            call()

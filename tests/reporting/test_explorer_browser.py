@@ -1,0 +1,91 @@
+"""The explorer as a user meets it: a real JupyterLab on loopback, and a real browser."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+CHROMIUM = shutil.which("chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")]
+
+
+@pytest.fixture
+def printed_address(tmp_path):
+    """Start in an empty folder, as from a wheel, with the websocket limit of a plain `jupyter lab`."""
+    homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    environment = os.environ | {name: str(tmp_path / f".{name}") for name in homes} | {"OMP_NUM_THREADS": "1"}
+    script = "from cbmlib.kit.cli import lab; lab.WEBSOCKET_BYTES = 10 * 2**20; lab.main(sys.argv[1:])"
+    command = [
+        sys.executable,
+        "-c",
+        f"import sys; {script}",
+        "--no-browser",
+        "--ip=127.0.0.1",
+        "--port=18888",
+    ]
+    log = tmp_path / "lab.log"
+    with log.open("w") as file:
+        server = subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=file, stderr=file)
+    try:
+        while not (address := re.search(r"(http://127\.0\.0\.1\S+token=\w+)\s", log.read_text())):
+            assert server.poll() is None, log.read_text()
+            time.sleep(0.2)
+        yield address[1]
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_path):
+    from playwright.sync_api import expect, sync_playwright
+
+    pixels = np.random.default_rng(0).integers(0, 256, (4000, 3000, 3), np.uint8)
+    Image.fromarray(pixels).save(phone := tmp_path / "phone.jpg", quality=92)
+    Image.fromarray(pixels[:32, :32]).save(small := tmp_path / "small.png")
+    with (huge := tmp_path / "huge.jpg").open("wb") as file:
+        file.truncate(70 * 10**6)
+    assert phone.stat().st_size > 10.5 * 2**20
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        page, requested = browser.new_page(viewport={"width": 1280, "height": 800}), []
+        page.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
+        page.on("request", lambda request: requested.append(request.url))
+        page.goto(printed_address)
+        page.get_by_text("| Idle").wait_for()
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.get_by_text("Run All Cells", exact=True).click()
+        summary, message = page.locator(".cbm-summary-part"), page.locator(".cbm-message")
+        expect(summary).to_contain_text("Epoch 5 of 40: ratio 0.4, 6 of 16 patches hidden")
+        expect(page.locator(".cbm-controls").first).to_be_in_viewport(ratio=1)
+        assert page.locator(".cbm-masked img").bounding_box()["width"] > 350
+
+        def upload(path):
+            with page.expect_file_chooser() as chooser:
+                page.locator(".widget-upload").click()
+            chooser.value.set_files(path)
+
+        upload(phone)
+        expect(page.locator(".cbm-steps")).to_contain_text("stretched from 3000 × 4000")
+        upload(huge)
+        expect(message).to_contain_text("huge.jpg: 70.0 MB is past the upload limit of 50 MB")
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        expect(message).to_be_visible()
+        for element in (message, page.locator(".cbm-explorer")):
+            assert element.evaluate("e => e.scrollWidth <= e.clientWidth && e.scrollHeight <= e.clientHeight")
+        upload(small)
+        expect(summary).to_contain_text("small.png")
+        expect(message).to_be_hidden()
+
+        page.locator(".widget-play button").first.click()
+        expect(summary).to_contain_text(re.compile(r"Epoch ([7-9]|\d\d) of 40"))
+        browser.close()
+    assert not [url for url in requested if not re.match(r"(blob:)?http://127\.0\.0\.1:|data:", url)]
