@@ -12,21 +12,10 @@ from cbmlib.selfpaced import (
     self_paced_regularizer,
     self_paced_weights,
 )
+from cbmlib.transforms import MaskTransform
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "SCHEDULES",
-    "FrozenTeacher",
-    "SaliencyMasker",
-    "age_schedule",
-    "gradient_magnitude",
-    "mask_patches",
-    "paced_distillation_loss",
-    "paced_loss",
-    "patch_saliency",
-    "quantile_age",
-    "schedule",
-    "self_paced_regularizer",
-    "self_paced_weights",
-]
+__all__ = ["MaskTransform", "SaliencyMasker", "gradient_magnitude", "mask_patches", "patch_saliency"]
+__all__ += ["SCHEDULES", "schedule", "age_schedule", "quantile_age", "FrozenTeacher"]
+__all__ += ["paced_distillation_loss", "paced_loss", "self_paced_regularizer", "self_paced_weights"]

@@ -1,9 +1,10 @@
-"""Argument checks of the core. None reads a tensor's values, which would sync with the host."""
+"""Argument checks of the core. None reads a value back from a GPU."""
 
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
+import torch
 from torch import Tensor
 
 
@@ -25,11 +26,9 @@ def check_number(name: str, value: object, low: float, high: float = math.inf) -
 
 
 def check_positive(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number above 0, got {value!r}")
-    if not float(value) > 0:
+    if (number := check_number(name, value, 0)) == 0:
         raise ValueError(f"{name} must be a number above 0, got {value!r}")
-    return float(value)
+    return number
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -42,15 +41,27 @@ def check_tensor(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
 
 
-def check_images(images: Tensor) -> None:
-    check_tensor("images", images)
-    if images.ndim not in (4, 5) or 0 in images.shape[1:]:
-        raise ValueError(f"images must have shape (B, C, H, W) or (B, C, D, H, W), got {tuple(images.shape)}")
+def check_shape(name: str, value: Tensor, *shapes: tuple[int, ...]) -> None:
+    check_tensor(name, value)
+    if value.shape not in shapes:
+        raise ValueError(f"{name} must have shape {' or '.join(map(str, shapes))}, got {tuple(value.shape)}")
+
+
+def check_all(valid: Tensor, message: str) -> None:
+    """Raise at once on a CPU, and by a device-side assertion on CUDA. Elsewhere, and compiled, assume it."""
+    if valid.device.type in ("cpu", "cuda") and not torch.compiler.is_compiling():
+        try:
+            torch._assert_async(valid.all(), message)
+        except RuntimeError as error:
+            raise ValueError(str(error)) from None
 
 
 def check_grid(grid: object, images: Tensor) -> tuple[int, ...]:
     """Return one patch count per spatial axis of `images`."""
-    check_images(images)
+    check_tensor("images", images)
+    if images.ndim not in (4, 5) or 0 in images.shape[1:]:
+        got = f"got {tuple(images.shape)}; for one image pass image[None], or use MaskTransform"
+        raise ValueError(f"images must have shape (B, C, H, W) or (B, C, D, H, W), {got}")
     sides = images.shape[2:]
     counts = grid if isinstance(grid, (tuple, list)) else [grid] * len(sides)
     if len(counts) != len(sides):

@@ -1,13 +1,16 @@
 """Patch saliency (Eq. 1-4) and masking (Algorithm 1), for batches of images or volumes."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cbmlib._checks import check_choice, check_grid, check_images, check_integer, check_number, check_tensor
+from cbmlib import _workers
+from cbmlib._checks import check_all, check_choice, check_grid, check_integer, check_number, check_shape
 from cbmlib.schedules import check_ratios
 
 Grid = int | Sequence[int]
@@ -22,7 +25,7 @@ def gradient_magnitude(images: Tensor, *, mode: str = "grey") -> Tensor:
     "grey" converts to grey first, as the paper says. "channels" averages the channels'
     magnitudes, as the authors' code does.
     """
-    check_images(images)
+    check_grid(1, images)
     check_choice("mode", mode, ("grey", "channels"))
     planes = images.detach().float()
     if mode == "grey" and planes.shape[1] == 3:
@@ -37,7 +40,7 @@ def gradient_magnitude(images: Tensor, *, mode: str = "grey") -> Tensor:
 def patch_saliency(images: Tensor, grid: Grid = 4, *, mode: str = "grey") -> Tensor:
     """Return each patch's masking probability, (B, patches), in row-major order.
 
-    Rows sum to 1, and a flat image gets uniform probabilities.
+    Rows sum to 1, and an image that is flat, or holds NaN, gets uniform probabilities.
     """
     return _saliency(images, check_grid(grid, images), mode, ())
 
@@ -54,24 +57,24 @@ def mask_patches(
 ) -> Tensor:
     """Return a copy of `images` with floor(patches * ratio) patches of each set to 0.
 
-    `probabilities` holds non-negative weights, (B, patches) or (patches,), and defaults to
-    `patch_saliency`. With `replacement` a patch can be drawn twice, so fewer may be hidden.
-    `shift` moves each image's grid by a random part of a patch, wrapping round at the far edges.
+    `probabilities` holds weights, (B, patches) or (patches,), and defaults to `patch_saliency`. On a CPU
+    and on CUDA they are checked to be finite and at least 0; compiled, or elsewhere, that is assumed.
+    With `replacement` a patch can be drawn twice, so fewer may be hidden. `shift` moves each image's
+    grid by a random part of a patch, wrapping round at the far edges.
     """
     counts = check_grid(grid, images)
-    shape = (images.shape[0], math.prod(counts))
-    hidden = hidden_count(shape[1], ratio)
-    noise = _uniform_noise((shape[0], shape[1] + shift * len(counts)), images.device, generator)
+    shape, hidden = (len(images), math.prod(counts)), hidden_count(math.prod(counts), ratio)
+    if generator is not None and _workers.in_worker():
+        warnings.warn("a loader's workers copy `generator`, so masks repeat: use MaskTransform", stacklevel=2)
+    noise = _uniform_noise((shape[0], shape[1] + bool(shift) * len(counts)), images.device, generator)
     noise, offsets = _split_noise(noise, images, counts)
     if probabilities is None:
-        probabilities = _saliency(images, counts, "grey", offsets)
-    check_tensor("probabilities", probabilities)
-    if probabilities.shape not in (shape, shape[1:]):
-        raise ValueError(
-            f"probabilities must have shape {shape} or {shape[1:]}, got {tuple(probabilities.shape)}"
-        )
-    weights = probabilities.to(images.device, torch.float32)
-    return _hide(images, _draw(weights, hidden, noise, replacement), counts, offsets)
+        weights = _saliency(images, counts, "grey", offsets)
+    else:
+        check_shape("probabilities", probabilities, shape, shape[1:])
+        weights = probabilities.float()
+        check_all(weights.clamp(0, 3e38) == weights, "probabilities must be finite and at least 0")
+    return _hide(images, _draw(weights.to(images.device), hidden, noise, replacement), counts, offsets)
 
 
 class SaliencyMasker(nn.Module):
@@ -81,6 +84,7 @@ class SaliencyMasker(nn.Module):
     """
 
     hidden_counts: Tensor
+    _always_own_stream, _rank = False, 0
 
     def __init__(
         self,
@@ -95,23 +99,26 @@ class SaliencyMasker(nn.Module):
         super().__init__()
         check_choice("saliency", saliency, ("grey", "channels", "uniform"))
         self.ratios = check_ratios(ratios)
-        self.grid: Grid
         if isinstance(grid, (tuple, list)):
             if len(grid) not in (2, 3):
                 raise ValueError(f"grid must be one integer, or 2 or 3 of them, got {grid!r}")
-            self.grid = tuple(check_integer("grid", count, 1) for count in grid)
+            self.grid: Grid = tuple(check_integer("grid", count, 1) for count in grid)
         else:
             self.grid = check_integer("grid", grid, 1)
         self.saliency, self.replacement, self.generator, self.shift = saliency, replacement, generator, shift
         # For images and for volumes. A tensor, so that a new epoch needs no recompilation.
         self.register_buffer("hidden_counts", torch.zeros(2, dtype=torch.long), persistent=False)
+        # What a loader's workers read. It is -1 while nobody has told the epoch.
+        self._shared_epoch = torch.tensor(0, device="cpu").share_memory_()
         self.set_epoch(0)
+        self._shared_epoch.fill_(-1)
 
     def set_epoch(self, epoch: int) -> None:
         """Move to the 0-based `epoch` of the schedule."""
         self.epoch = check_integer("epoch", epoch, 0, len(self.ratios) - 1)
         counts = [hidden_count(self.patches(axes), self.ratio) for axes in (2, 3)]
         self.hidden_counts.copy_(torch.tensor(counts))
+        self._shared_epoch.fill_(self.epoch)
 
     @property
     def ratio(self) -> float:
@@ -122,24 +129,60 @@ class SaliencyMasker(nn.Module):
 
     def random_numbers(self, axes: int) -> int:
         """Return the width of `noise`: one number a patch, then one an axis if the grid shifts."""
-        return self.patches(axes) + self.shift * axes
+        return self.patches(axes) + bool(self.shift) * axes
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Mask `images`. `noise`, (B, random_numbers) in [0, 1), stands in for the random draw."""
+        """Mask a batch, or one (1, H, W) or (3, H, W) image. `noise`, (B, random_numbers), stands in for
+        the random draw; compiled, or off a CPU and CUDA, it is assumed to lie in [0, 1]."""
         if not self.training:
             return images
+        if isinstance(images, Tensor) and images.ndim == 3 and len(images) in (1, 3):
+            return self.forward(images[None], noise)[0]
         counts = check_grid(self.grid, images)
+        shape = (len(images), self.random_numbers(len(counts)))
+        hidden, generator = self._plan(len(counts))
         if noise is None:
-            noise = _uniform_noise(
-                (len(images), self.random_numbers(len(counts))), images.device, self.generator
-            )
-        noise, offsets = _split_noise(noise, images, counts)
-        if self.saliency == "uniform":
-            weights = torch.ones_like(noise)
+            noise = _uniform_noise(shape, images.device, generator)
         else:
-            weights = _saliency(images, counts, self.saliency, offsets)
-        hidden = self.hidden_counts[len(counts) - 2]
+            check_shape("noise", noise, shape)
+            check_all(noise.clamp(0, 1) == noise, "noise must lie in [0, 1], as torch.rand's does")
+        noise, offsets = _split_noise(noise, images, counts)
+        uniform = self.saliency == "uniform"
+        weights = torch.ones_like(noise) if uniform else _saliency(images, counts, self.saliency, offsets)
         return _hide(images, _draw(weights, hidden, noise, self.replacement), counts, offsets)
+
+    def _plan(self, axes: int) -> tuple[int | Tensor, torch.Generator | None]:
+        """Return how many patches to hide, and the generator that picks them."""
+        if torch.compiler.is_compiling():
+            return self.hidden_counts[axes - 2], self.generator
+        worker, rank, generator = _workers.in_worker(), _workers.rank() or self._rank, self.generator
+        told: Any = self._shared_epoch.tolist()
+        epoch = told if worker and told >= 0 else self.epoch
+        if told < 0 and len(set(self.ratios)) > 1:
+            warnings.warn(f"the masker stays at epoch {epoch}: call set_epoch before each one", stacklevel=2)
+        if self._always_own_stream or worker and (generator or rank):
+            generator = _workers.own_stream(generator, rank, epoch)
+        count = hidden_count(self.patches(axes), self.ratios[epoch])
+        return count if worker else self.hidden_counts[axes - 2], generator
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # Metadata, not a key: the weights still load into a model that has no masker.
+        if self._shared_epoch >= 0 and hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["epoch"] = self.epoch
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *others: Any) -> None:
+        super()._load_from_state_dict(state, prefix, metadata, *others)
+        self._shared_epoch.fill_(-1)
+        if metadata.get("epoch") in range(len(self.ratios)):
+            self.set_epoch(metadata["epoch"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_rank": _workers.rank()}  # A spawned worker cannot ask for it.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"shift": False} | state)  # Version 0.1 had no shift, and shared no epoch.
+        self._shared_epoch = state.get("_shared_epoch", torch.tensor(self.epoch)).cpu().share_memory_()
 
     def extra_repr(self) -> str:
         return f"grid={self.grid}, saliency={self.saliency}, epoch={self.epoch}, ratio={self.ratio:.3g}"
@@ -153,12 +196,10 @@ def hidden_count(patches: int, ratio: float) -> int:
 
 def _sobel_magnitude(planes: Tensor) -> Tensor:
     axes = range(2, planes.ndim)
-    if min(planes.shape[2:]) > 1:
-        padded = F.pad(planes, [1, 1] * len(axes), mode="reflect")
-    else:  # A side of one pixel has nothing to mirror; repeated, it has no gradient either.
+    if min(planes.shape[2:]) == 1:  # One pixel has nothing to mirror; repeated, it has no gradient either.
         doubled = planes.expand(-1, -1, *[max(side, 2) for side in planes.shape[2:]])
         return _sobel_magnitude(doubled)[tuple(slice(side) for side in planes.shape)]
-    squares = None
+    padded, squares = F.pad(planes, [1, 1] * len(axes), mode="reflect"), None
     for derived in axes:
         # Differences, not a convolution: flat regions come out as exactly 0.
         side = planes.shape[derived]
@@ -178,7 +219,9 @@ def _saliency(images: Tensor, counts: tuple[int, ...], mode: str, offsets: Offse
         means = F.avg_pool2d(means[:, None], (means.shape[1] // counts[0], means.shape[2] // counts[1]))
     else:
         for axis, count in enumerate(counts, 1):
-            means = _take(means, axis, _rolled(means.shape[axis], offsets[axis - 1])) if offsets else means
+            if offsets:
+                pixels = torch.arange(means.shape[axis], device=means.device)
+                means = _take(means, axis, (pixels + offsets[axis - 1]) % len(pixels))
             means = _patch_means(means, axis, count)
     means = means.flatten(1)
     total = means.sum(1, keepdim=True)
@@ -190,10 +233,6 @@ def _split_noise(noise: Tensor, images: Tensor, counts: tuple[int, ...]) -> tupl
     patches, sides = math.prod(counts), images.shape[2:]
     extra = range(noise.shape[1] - patches)
     return noise[:, :patches], [(noise[:, patches + i, None] * (sides[i] / counts[i])).long() for i in extra]
-
-
-def _rolled(side: int, offset: Tensor) -> Tensor:
-    return (torch.arange(side, device=offset.device) + offset) % side
 
 
 def _take(values: Tensor, axis: int, index: Tensor) -> Tensor:
@@ -217,15 +256,13 @@ def _patch_means(values: Tensor, axis: int, count: int) -> Tensor:
     return sums / sizes.reshape(-1, *[1] * (values.ndim - axis - 1))
 
 
-def _patch_of_pixel(side: int, count: int, device: torch.device) -> Tensor:
-    """Patch i starts at floor(i * side / count), so every pixel is in exactly one."""
-    return torch.arange(count - 1, count * side + count - 1, count, device=device) // side
+def _patch_of_pixel(side: int, count: int, device: torch.device, offset: int | Tensor = 0) -> Tensor:
+    """Patch i starts at offset + floor(i * side / count), so every pixel is in exactly one."""
+    return (torch.arange(count - 1, count * side + count - 1, count, device=device) - offset * count) // side
 
 
 def _uniform_noise(shape: tuple[int, int], device: torch.device, generator: torch.Generator | None) -> Tensor:
-    if generator is None:
-        return torch.rand(shape, device=device)
-    return torch.rand(shape, device=generator.device, generator=generator).to(device)
+    return torch.rand(shape, device=generator.device if generator else device, generator=generator).to(device)
 
 
 def _draw(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool) -> Tensor:
@@ -235,9 +272,8 @@ def _draw(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool
     if replacement:
         weights = weights.expand_as(noise)
         bounds = torch.where(weights.sum(1, keepdim=True) > 0, weights, 1).cumsum(1)
-        drawn = torch.searchsorted(bounds, noise[:, :draws] * bounds[:, -1:], right=True).clamp(
-            max=patches - 1
-        )
+        drawn = torch.searchsorted(bounds, noise[:, :draws] * bounds[:, -1:], right=True)
+        drawn = drawn.clamp(max=patches - 1)
     else:
         # An exponential race equals drawing one by one. Weightless patches finish last, in random order.
         drawn = noise.log().div_(weights.clamp_min(1e-36)).topk(draws, sorted=draws == patches).indices
@@ -249,30 +285,26 @@ def _draw(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool
 
 def _hide(images: Tensor, drawn: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:
     batch, patches, integer = images.shape[0], math.prod(counts), _SAME_WIDTH_INTEGER[images.element_size()]
-    kept_bits = torch.full((batch, patches + 1), -1, dtype=integer, device=images.device).scatter_(
-        1, drawn, 0
-    )
-    kept_bits = kept_bits.narrow(1, 0, patches).view(batch, 1, *counts)
+    kept_bits = torch.full((batch, patches + 1), -1, dtype=integer, device=images.device)
+    kept_bits = kept_bits.scatter_(1, drawn, 0).narrow(1, 0, patches).view(batch, 1, *counts)
     # Where the grid divides the first axis, that axis is broadcast and no full-size mask is built.
     banded = not offsets and images.shape[2] % counts[0] == 0
     for axis in range(images.ndim - 1, 2 if banded else 1, -1):
         side, count = images.shape[axis], counts[axis - 2]
         if offsets:
-            patch = _patch_of_pixel(side, count, images.device)[_rolled(side, -offsets[axis - 2])]
+            patch = _patch_of_pixel(side, count, images.device, offsets[axis - 2]) % count
             kept_bits = _take(kept_bits, axis, patch)
         elif side % count == 0:
             kept_bits = kept_bits.repeat_interleave(side // count, dim=axis)
         else:
             kept_bits = kept_bits.index_select(axis, _patch_of_pixel(side, count, images.device))
     if images.stride(1) == 1:  # Channels-last vectorises only against a mask laid out alike.
-        channels = [kept_bits[:, 0]] * images.shape[1]
-        kept_bits = torch.stack(channels, dim=-1).movedim(-1, 1)
+        kept_bits = torch.stack([kept_bits[:, 0]] * images.shape[1], dim=-1).movedim(-1, 1)
     shape = images.shape
     if banded:
         images = images.view(*shape[:2], counts[0], shape[2] // counts[0], *shape[3:])
         kept_bits = kept_bits.unsqueeze(3)
     if images.requires_grad or torch.compiler.is_compiling():
-        masked = images.masked_fill(kept_bits == 0, 0)
-    else:  # As fast as multiplying, and it clears NaN and infinity too.
-        masked = (images.view(integer) & kept_bits).view(images.dtype)
-    return masked.reshape(shape)
+        return images.masked_fill(kept_bits == 0, 0).reshape(shape)
+    # As fast as multiplying, and it clears NaN and infinity too.
+    return (images.view(integer) & kept_bits).view(images.dtype).reshape(shape)

@@ -38,10 +38,7 @@ SCHEDULES = tuple(_FORMULAS)
 
 
 def schedule(
-    name: str | Iterable[float] = "linear_repeat",
-    epochs: int = 200,
-    max_ratio: float = 0.4,
-    period: int = 5,
+    name: str | Iterable[float] = "linear_repeat", epochs: int = 200, max_ratio: float = 0.4, period: int = 5
 ) -> list[float]:
     """Return one masking ratio per epoch.
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cbmlib._checks import check_choice, check_integer, check_number, check_positive, check_tensor
+from cbmlib._checks import check_all, check_choice, check_integer, check_number, check_positive, check_tensor
 
 Age = float | Tensor
 
@@ -18,11 +18,12 @@ RELEASED_AGES = {"student": (0.6, 0.006), "teacher": (0.8, 0.003)}
 def self_paced_weights(losses: Tensor, age: Age, mode: str = "soft") -> Tensor:
     """Return the w in [0, 1] that minimises w * loss + R(w). It carries no gradient.
 
-    "hard" is 1 where loss < age, else 0. "soft" is max(0, 1 - loss / age).
+    "hard" is 1 where loss < age, else 0. "soft" is max(0, 1 - loss / age). A tensor `age` is checked
+    on a CPU and on CUDA; compiled, or on another device, it is assumed to be at least 0.
     """
     check_tensor("losses", losses)
     check_choice("mode", mode, _MODES)
-    age = age.detach() if isinstance(age, Tensor) else check_positive("age", age)
+    age = _check_age(age.detach() if isinstance(age, Tensor) else age, losses)
     losses = losses.detach() if losses.is_floating_point() else losses.float()
     admitted = losses < age
     if mode == "hard":
@@ -34,8 +35,17 @@ def self_paced_regularizer(weights: Tensor, age: Age, mode: str = "soft") -> Ten
     """Return R(w): -age * w for "hard", age * (w² / 2 - w) for "soft"."""
     check_tensor("weights", weights)
     check_choice("mode", mode, _MODES)
-    age = age if isinstance(age, Tensor) else check_positive("age", age)
+    age = _check_age(age, weights)
     return -age * weights if mode == "hard" else age * (weights.square() / 2 - weights)
+
+
+def _check_age(age: Age, values: Tensor) -> Age:
+    if not isinstance(age, Tensor):
+        return check_positive("age", age)
+    if age.shape == (values.numel(), 1) and values.ndim == 1 and len(age) > 1:  # It would make a square.
+        raise ValueError(f"age must be one number or one a sample, got shape {tuple(age.shape)}")
+    check_all((age >= 0) | values.isnan().any(), "age must be at least 0")  # NaN losses give a NaN quantile.
+    return age
 
 
 def age_schedule(
@@ -78,6 +88,8 @@ def paced_loss(logits: Tensor, targets: Tensor, age: Age, mode: str = "soft") ->
 def distillation_losses(logits: Tensor, teacher_logits: Tensor, temperature: float = 1.0) -> Tensor:
     """Return T² * KL(teacher ‖ student) for each sample."""
     check_positive("temperature", temperature)
+    if teacher_logits.shape != logits.shape:
+        raise ValueError(f"teacher_logits must have shape {logits.shape}, got {teacher_logits.shape}")
     student = (logits.float() / temperature).log_softmax(1)
     teacher = (teacher_logits.detach().float() / temperature).log_softmax(1)
     return temperature**2 * (teacher.exp() * (teacher - student)).sum(1)
