@@ -4,6 +4,7 @@ from functools import partial
 
 import cv2
 import torch
+from torchvision.transforms import v2
 
 import cbmlib
 from benchmarks import baseline
@@ -24,6 +25,7 @@ def core() -> None:
         ((4, 1, 64, 64, 64), 4),
     ):
         _shifting(shape, grid)
+    _transform()
 
 
 def _saliency(batch: int) -> None:
@@ -65,3 +67,20 @@ def _shifting(shape: tuple[int, ...], grid: int) -> None:
     measured = f"{shifted * 1e3:.3g} ms against {fixed * 1e3:.3g} fixed: {shifted / fixed:.2f}x"
     what = f"shifted grid of {grid}, {'x'.join(map(str, shape))}"
     report(what, measured, "1.5x", shifted <= 1.5 * fixed)
+
+
+def _transform() -> None:
+    picture, transform = torch.randint(0, 256, (3, 375, 500), dtype=torch.uint8), cbmlib.MaskTransform([0.4])
+    usual = v2.Compose(
+        [
+            v2.RandomResizedCrop(224),
+            v2.ToDtype(torch.float32, scale=True),
+            v2.Normalize([0.45] * 3, [0.225] * 3),
+        ]
+    )
+    image = usual(picture)
+    before, ours = (
+        s * 1e6 for s in interleaved(lambda: usual(picture), lambda: transform(image), rounds=300)
+    )
+    measured = f"{ours:.0f} µs against {before:.0f} for its crop and normalisation"
+    report("MaskTransform, one 224 px image", measured, "less", ours < before)

@@ -108,10 +108,9 @@ class SaliencyMasker(nn.Module):
         self.saliency, self.replacement, self.generator, self.shift = saliency, replacement, generator, shift
         # For images and for volumes. A tensor, so that a new epoch needs no recompilation.
         self.register_buffer("hidden_counts", torch.zeros(2, dtype=torch.long), persistent=False)
-        # What a loader's workers read. It is -1 while nobody has told the epoch.
-        self._shared_epoch = torch.tensor(0, device="cpu").share_memory_()
+        self._shared_epoch = torch.tensor(0, device="cpu").share_memory_()  # What a loader's workers read.
         self.set_epoch(0)
-        self._shared_epoch.fill_(-1)
+        self._shared_epoch.fill_(-1)  # Nobody has told the epoch yet.
 
     def set_epoch(self, epoch: int) -> None:
         """Move to the 0-based `epoch` of the schedule."""
@@ -178,11 +177,15 @@ class SaliencyMasker(nn.Module):
             self.set_epoch(metadata["epoch"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_rank": _workers.rank()}  # A spawned worker cannot ask for it.
+        # For a spawned worker, which cannot ask for its rank, nor receive a generator as it is.
+        packed = self.generator and (self.generator.device, self.generator.get_state().tolist())
+        return {**super().__getstate__(), "_rank": _workers.rank(), "generator": packed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"shift": False} | state)  # Version 0.1 had no shift, and shared no epoch.
         self._shared_epoch = state.get("_shared_epoch", torch.tensor(self.epoch)).cpu().share_memory_()
+        if isinstance(packed := state["generator"], tuple):
+            self.generator = torch.Generator(packed[0]).set_state(torch.ByteTensor(packed[1]))
 
     def extra_repr(self) -> str:
         return f"grid={self.grid}, saliency={self.saliency}, epoch={self.epoch}, ratio={self.ratio:.3g}"
@@ -219,9 +222,9 @@ def _saliency(images: Tensor, counts: tuple[int, ...], mode: str, offsets: Offse
         means = F.avg_pool2d(means[:, None], (means.shape[1] // counts[0], means.shape[2] // counts[1]))
     else:
         for axis, count in enumerate(counts, 1):
-            if offsets:
+            if offsets:  # Negative indices wrap round faster than a remainder.
                 pixels = torch.arange(means.shape[axis], device=means.device)
-                means = _take(means, axis, (pixels + offsets[axis - 1]) % len(pixels))
+                means = _take(means, axis, pixels[pixels + (offsets[axis - 1] - len(pixels))])
             means = _patch_means(means, axis, count)
     means = means.flatten(1)
     total = means.sum(1, keepdim=True)
@@ -256,9 +259,9 @@ def _patch_means(values: Tensor, axis: int, count: int) -> Tensor:
     return sums / sizes.reshape(-1, *[1] * (values.ndim - axis - 1))
 
 
-def _patch_of_pixel(side: int, count: int, device: torch.device, offset: int | Tensor = 0) -> Tensor:
-    """Patch i starts at offset + floor(i * side / count), so every pixel is in exactly one."""
-    return (torch.arange(count - 1, count * side + count - 1, count, device=device) - offset * count) // side
+def _patch_of_pixel(side: int, count: int, device: torch.device) -> Tensor:
+    """Patch i starts at floor(i * side / count), so every pixel is in exactly one."""
+    return torch.arange(count - 1, count * side + count - 1, count, device=device) // side
 
 
 def _uniform_noise(shape: tuple[int, int], device: torch.device, generator: torch.Generator | None) -> Tensor:
@@ -284,23 +287,22 @@ def _draw(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool
 
 
 def _hide(images: Tensor, drawn: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:
-    batch, patches, integer = images.shape[0], math.prod(counts), _SAME_WIDTH_INTEGER[images.element_size()]
-    kept_bits = torch.full((batch, patches + 1), -1, dtype=integer, device=images.device)
-    kept_bits = kept_bits.scatter_(1, drawn, 0).narrow(1, 0, patches).view(batch, 1, *counts)
+    shape, patches, integer = images.shape, math.prod(counts), _SAME_WIDTH_INTEGER[images.element_size()]
+    kept_bits = torch.full((shape[0], patches + 1), -1, dtype=integer, device=images.device)
+    kept_bits = kept_bits.scatter_(1, drawn, 0).narrow(1, 0, patches).view(shape[0], 1, *counts)
     # Where the grid divides the first axis, that axis is broadcast and no full-size mask is built.
     banded = not offsets and images.shape[2] % counts[0] == 0
     for axis in range(images.ndim - 1, 2 if banded else 1, -1):
         side, count = images.shape[axis], counts[axis - 2]
         if offsets:
-            patch = _patch_of_pixel(side, count, images.device, offsets[axis - 2]) % count
-            kept_bits = _take(kept_bits, axis, patch)
+            moved = torch.arange(side, device=images.device) - offsets[axis - 2]
+            kept_bits = _take(kept_bits, axis, _patch_of_pixel(side, count, images.device)[moved])
         elif side % count == 0:
             kept_bits = kept_bits.repeat_interleave(side // count, dim=axis)
         else:
             kept_bits = kept_bits.index_select(axis, _patch_of_pixel(side, count, images.device))
     if images.stride(1) == 1:  # Channels-last vectorises only against a mask laid out alike.
         kept_bits = torch.stack([kept_bits[:, 0]] * images.shape[1], dim=-1).movedim(-1, 1)
-    shape = images.shape
     if banded:
         images = images.view(*shape[:2], counts[0], shape[2] // counts[0], *shape[3:])
         kept_bits = kept_bits.unsqueeze(3)

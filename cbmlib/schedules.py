@@ -64,7 +64,6 @@ def check_ratios(ratios: Iterable[float]) -> list[float]:
     values = ratios.tolist() if hasattr(ratios, "tolist") else ratios
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"ratios must list one number in [0, 1] per epoch, got {ratios!r}")
-    checked = [check_number("each of ratios", ratio, 0, 1) for ratio in values]
-    if not checked:
+    if not (checked := [check_number("each of ratios", ratio, 0, 1) for ratio in values]):
         raise ValueError("ratios must list one number in [0, 1] per epoch, got none")
     return checked

@@ -159,3 +159,28 @@ def test_core_runs_without_reading_values():
 def test_bad_arguments_are_named(call, error, words):
     with pytest.raises(error, match=words):
         call(torch.ones(2, 3, 8, 8))
+
+
+@pytest.mark.parametrize("shape", [(2, 8), (2, 18), (1, 16), (16,)])
+def test_noise_of_another_shape_is_refused(shape):
+    with pytest.raises(ValueError, match=r"noise must have shape \(2, 16\)"):
+        SaliencyMasker([0.5])(torch.ones(2, 3, 8, 8), torch.rand(shape))
+    with pytest.raises(ValueError, match=r"noise must have shape \(2, 18\)"):
+        SaliencyMasker([0.5], shift=True)(torch.ones(2, 3, 8, 8), torch.rand(2, 16))
+
+
+@pytest.mark.parametrize("value", [-0.1, math.nan, math.inf])
+def test_values_that_would_give_wrong_masks_are_refused(value):
+    images, numbers = torch.ones(2, 3, 8, 8), torch.rand(2, 16)
+    numbers[1, 5] = value
+    with pytest.raises(ValueError, match="probabilities must be finite and at least 0"):
+        mask_patches(images, 0.5, probabilities=numbers)
+    with pytest.raises(ValueError, match=r"noise must lie in \[0, 1\]"):
+        SaliencyMasker([0.5])(images, numbers)
+    assert mask_patches(images.to("meta"), 0.5, probabilities=numbers.to("meta")).is_meta
+
+
+def test_masker_takes_one_image_or_names_the_remedy():
+    assert (SaliencyMasker([0.25])(torch.ones(3, 8, 8)) == 0).sum() == 3 * 16
+    with pytest.raises(ValueError, match=r"image\[None\], or use MaskTransform"):
+        SaliencyMasker([0.25])(torch.ones(8, 8, 8))

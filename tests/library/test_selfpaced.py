@@ -65,3 +65,20 @@ def test_teacher_moves_only_when_updated():
         teacher.update(student)
         torch.testing.assert_close(teacher.model.state_dict(), student.state_dict(), rtol=0, atol=0)
         assert not torch.equal(teacher.model[1].running_mean, before["model.1.running_mean"])
+
+
+@pytest.mark.parametrize("age", [torch.tensor(-1.0), torch.tensor([1, math.nan, 1]), torch.ones(3, 1)])
+def test_a_tensor_age_that_would_give_wrong_weights_is_refused(age):
+    for function in (cbmlib.self_paced_weights, cbmlib.self_paced_regularizer):
+        with pytest.raises(ValueError, match="age must be"):
+            function(torch.rand(3), age)
+
+
+def test_a_quantile_is_an_age_even_at_zero_or_after_divergence():
+    for losses in (torch.zeros(3), torch.full((3,), math.nan)):
+        assert cbmlib.self_paced_weights(losses, cbmlib.quantile_age(losses, 0.5)).tolist() == [0, 0, 0]
+
+
+def test_a_teacher_of_another_shape_is_not_broadcast():
+    with pytest.raises(ValueError, match="teacher_logits"):
+        cbmlib.paced_distillation_loss(torch.rand(4, 3), torch.rand(1, 3), torch.tensor([0]), 1.0)

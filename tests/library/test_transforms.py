@@ -1,0 +1,127 @@
+import copy
+from collections import namedtuple
+from functools import partial
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from cbmlib import MaskTransform, SaliencyMasker, mask_patches
+from tests.integrations.examples import accuracy_of_example
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+RATIOS = [0.25, 0.5, 0.5]
+
+
+def passes(masker, workers, seed=0, epochs=(0, 1, 2), **options):
+    """Return each pass's masks, (samples, pixels), of one flat image."""
+    torch.manual_seed(seed)
+    loader = DataLoader([torch.ones(1, 8, 8)] * 6, None, num_workers=workers, collate_fn=masker, **options)
+    found = []
+    for epoch in epochs:
+        masker.set_epoch(epoch)
+        found.append(torch.stack(list(loader)).flatten(1) == 0)
+    return torch.stack(found)
+
+
+def assert_scheduled_and_distinct(masks):
+    assert masks.float().mean(2).tolist() == [[ratio] * 6 for ratio in RATIOS]
+    assert len(masks.flatten(0, 1).unique(dim=0)) == 18
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [MaskTransform, SaliencyMasker])
+@pytest.mark.parametrize("own_generator", [False, True])
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_workers_follow_the_epoch_and_differ_and_a_seed_repeats_them(
+    kind, own_generator, workers, persistent
+):
+    def run(seed):
+        generator = torch.Generator().manual_seed(seed) if own_generator else None
+        masker = copy.deepcopy(kind(RATIOS, 8, generator=generator))
+        return passes(masker, workers, seed, persistent_workers=persistent)
+
+    masks = run(0)
+    assert_scheduled_and_distinct(masks)
+    assert torch.equal(masks, run(0)) and not torch.equal(masks, run(1))
+
+
+@pytest.mark.slow
+def test_the_epoch_reaches_a_spawned_persistent_worker():
+    transform = MaskTransform(RATIOS, 8, generator=torch.Generator())
+    assert_scheduled_and_distinct(
+        passes(transform, 1, persistent_workers=True, multiprocessing_context="spawn")
+    )
+
+
+@pytest.mark.slow
+def test_two_passes_in_one_epoch_differ_although_workers_copy_the_generator():
+    first, second = passes(MaskTransform([0.5], 8, generator=torch.Generator()), 1, epochs=(0, 0))
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning:cbmlib", "error:a loader's workers")
+def test_what_would_freeze_or_repeat_in_a_worker_says_so():
+    repeating = partial(mask_patches, ratio=0.5, generator=torch.Generator())
+    for collate, shape, words in (
+        (MaskTransform(RATIOS), (1, 8, 8), "set_epoch"),
+        (repeating, (1, 1, 8, 8), "use MaskTransform"),
+    ):
+        with pytest.raises(UserWarning, match=words):
+            list(DataLoader([torch.ones(shape)], None, num_workers=1, collate_fn=collate))
+
+
+def test_ranks_with_one_seed_differ(monkeypatch):
+    first = passes(MaskTransform(RATIOS, 8), 0)
+    monkeypatch.setenv("RANK", "1")
+    assert len(torch.cat([first, passes(MaskTransform(RATIOS, 8), 0)]).flatten(0, 1).unique(dim=0)) == 36
+
+
+def test_the_salient_patch_goes_first():
+    image = torch.ones(3, 16, 16)
+    image[:, 4, 12] = 2
+    masked = MaskTransform([0.25], 2)(image)
+    assert not masked[:, :8, 8:].any() and (masked == 0).sum() == 3 * 64
+
+
+@pytest.mark.slow
+def test_in_torchvision_labels_boxes_and_masks_pass_through():
+    from PIL import Image
+    from torchvision import transforms, tv_tensors
+    from torchvision.transforms import v2
+
+    picture, transform = Image.new("RGB", (16, 16), "white"), MaskTransform([0.25])
+    assert (transforms.Compose([transforms.ToTensor(), transform])(picture) == 0).float().mean() == 0.25
+    boxes = tv_tensors.BoundingBoxes([[1, 1, 5, 5]], format="XYXY", canvas_size=(16, 16))
+    target = {"boxes": boxes, "masks": tv_tensors.Mask(torch.ones(1, 16, 16))}
+    pipeline = v2.Compose([v2.ToImage(), transform, v2.RandomHorizontalFlip(1)])
+    as_dict = pipeline({**target, "image": picture})
+    for image, after in (pipeline(picture, target), pipeline((picture, target)), (as_dict["image"], as_dict)):
+        assert type(image) is tv_tensors.Image and (image == 0).float().mean() == 0.25
+        assert after["boxes"].tolist() == [[11, 1, 15, 5]] and after["masks"].all()
+
+
+def test_volumes_and_named_samples():
+    sample = MaskTransform([0.5], 2)(namedtuple("Sample", "scan label")(torch.ones(1, 4, 6, 8), 7))
+    assert sample.label == 7 and sample.scan.shape == (1, 4, 6, 8) and sample.scan.mean() == 0.5
+
+
+@pytest.mark.parametrize(
+    ("sample", "error", "words"),
+    [
+        (torch.ones(3, 8, 8).numpy(), TypeError, "after ToTensor"),
+        ({"scan": torch.ones(3, 8, 8)}, TypeError, "name it pixel_values or image"),
+        (torch.ones(5, 3, 8, 8), ValueError, "SaliencyMasker for a batch"),
+        (torch.ones(8, 8, 3), ValueError, r"\(C, H, W\)"),
+        (torch.ones(8, 8), ValueError, r"\(C, H, W\)"),
+    ],
+)
+def test_what_is_not_one_image_is_refused(sample, error, words):
+    with pytest.raises(error, match=words):
+        MaskTransform([0.5], 2)(sample)
+
+
+@pytest.mark.slow
+def test_the_example_learns(capsys):
+    assert accuracy_of_example("own_dataset.py", capsys) > 75
