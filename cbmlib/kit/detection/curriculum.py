@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from ultralytics.engine.trainer import BaseTrainer
 from ultralytics.models.yolo.detect import DetectionTrainer
+from ultralytics.utils import RANK
 from ultralytics.utils.torch_utils import unwrap_model
 
 from cbmlib.kit.regimes import Batch, Context, Regime, build_regime
@@ -27,11 +29,16 @@ class MixedTargets(nn.Module):
         return self.loss(scores, targets if self.mixing is None else targets @ self.mixing.to(targets))
 
 
-class CurriculumTrainer(DetectionTrainer):
-    """Applies `regime_options`, each regime's options by its name. Validation sees clean images."""
+class Curriculum(BaseTrainer):
+    """Applies `regime_options`, each regime's options by its name. Validation sees clean images.
+
+    It goes before a task's trainer among a class's bases.
+    """
 
     regime_options: Mapping[str, Mapping[str, Any]] = {}
-    regimes: list[Regime]
+    # Empty until training starts: calibrating a quantised model preprocesses batches before that.
+    regimes: list[Regime] = []
+    generators: list[torch.Generator] = []
 
     def regime_context(self) -> Context:
         side, device = self.args.imgsz, self.device
@@ -78,15 +85,14 @@ class CurriculumTrainer(DetectionTrainer):
         for regime in self.regimes:
             # ultralytics' `time` argument can lengthen a run beyond its schedule.
             regime.set_epoch(min(self.epoch, regime.context.recipe.epochs - 1))
-            stream = f"regime {regime.name} {self.device.index or 0}"
+            stream = f"regime {regime.name} {max(RANK, 0)}"
             self.generators.append(stream_generator(self.args.seed, self.epoch, stream, self.device))
 
     def preprocess_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
         for regime in self.regimes:
             batch["img"] = regime.transform_pixels(batch["img"])
         batch = super().preprocess_batch(batch)
-        # Boxes have no single target, so the regimes are shown one row a class, and mix those.
-        classes = torch.eye(self.data["nc"], device=self.device)
+        classes = self.shown_targets(batch)
         shown = Batch(batch["img"], classes, torch.arange(len(batch["img"]), device=self.device))
         with torch.autocast(self.device.type, enabled=False):
             for regime, generator in zip(self.regimes, self.generators, strict=True):
@@ -98,6 +104,10 @@ class CurriculumTrainer(DetectionTrainer):
             self._mixed_class_loss().mixing = shown.targets
         return {**batch, "img": shown.images}
 
+    def shown_targets(self, batch: dict[str, Any]) -> Tensor:
+        """Boxes have no single target, so the regimes are shown one row a class, and mix those."""
+        return torch.eye(self.data["nc"], device=self.device)
+
     def _mixed_class_loss(self) -> MixedTargets:
         model = unwrap_model(self.model)
         if getattr(model, "criterion", None) is None:
@@ -106,3 +116,7 @@ class CurriculumTrainer(DetectionTrainer):
             model.criterion.bce = MixedTargets(model.criterion.bce)
         loss: MixedTargets = model.criterion.bce
         return loss
+
+
+class CurriculumTrainer(Curriculum, DetectionTrainer):
+    """The regimes in the training of a detector."""
