@@ -19,7 +19,7 @@ class MaskTransform(SaliencyMasker):
 
     _always_own_stream = True
 
-    def forward(self, image: Any, *others: Any) -> Any:  # type: ignore[override]
+    def forward(self, image: Any, *others: Any) -> Any:
         """Take `image`, `image, label, ...`, a tuple of those, or a dict with one of `IMAGE_KEYS`."""
         if others:
             return self.forward(image), *others

@@ -25,6 +25,7 @@ _PAPER_CLASSIFICATION = {"grid": 4, "max_ratio": 0.4}
 class _Masking(Curriculum):
     """Keeps CBM's options in the checkpoint, and its schedule as long as the run."""
 
+    args: Any
     chosen_options: Mapping[str, Any] = {}  # By `cbm_trainer`.
 
     def check_resume(self, overrides: dict[str, Any]) -> None:
@@ -50,9 +51,10 @@ class _Masking(Curriculum):
         for position, regime in enumerate(self.regimes):
             if not isinstance(regime, CBM):
                 continue
+            options: Any = regime.options
             # Under `time=`, ultralytics estimates the number of epochs anew after each one.
-            if regime.context.recipe.epochs != self.epochs and isinstance(regime.options.schedule, str):
-                self.regimes[position] = CBM(regime.options, self.regime_context())
+            if regime.context.recipe.epochs != self.epochs and isinstance(options.schedule, str):
+                self.regimes[position] = CBM(options, self.regime_context())
             if self.epoch == self.start_epoch and (reason := regime.idle_reason()):
                 LOGGER.warning(f"CBM does nothing in this run: {reason}")
         super().start_regimes()
