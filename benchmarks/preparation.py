@@ -1,5 +1,9 @@
-"""Decoding and training on ten times the images: time should grow tenfold, and memory hardly."""
+"""Decoding and training on ten times the images: time should grow tenfold, and memory hardly.
 
+Decoding should also be quicker on two cores than on one.
+"""
+
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -29,8 +33,40 @@ assert execute(job, study.store)[0] == "trained"
 print(seconds, prepared, peak(), (job.data / "pixels.bin").stat().st_size // 2**20)
 """
 
+_DECODE = """
+import os, sys, time
+from pathlib import Path
+from cbmlib.kit.data.cache import decode
+from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.data.folders import class_folders
+
+data, cache, cores = sys.argv[1:]
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
+started = time.perf_counter()
+folder = decode(class_folders(Path(data), 32), "noise", Path(cache))
+print(time.perf_counter() - started, Dataset(folder).fingerprint)
+"""
+_TARGET_ON_TWO_CORES = 1.6
+
+
+def decoding(scratch: Path) -> None:
+    """Time all that a first command does to a folder like CIFAR-10's: listing, decoding and indexing."""
+    what = "decoding 60,000 PNGs on two cores"
+    if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2:
+        report(what, "not measured: it needs Linux and two cores")
+        return
+    folder = write_noise(scratch / "noise_png", 50_000, 10_000)
+    commands = ([sys.executable, "-c", _DECODE, folder, scratch / f"cache{cores}", cores] for cores in "12")
+    one, two = (subprocess.check_output(command, text=True).split()[-2:] for command in commands)
+    if one[1] != two[1]:
+        raise AssertionError(f"the fingerprint is {one[1]} on one core and {two[1]} on two")
+    gain = float(one[0]) / float(two[0])
+    measured = f"{float(two[0]):.1f} s, {gain:.2f}x one core, with the same fingerprint"
+    report(what, measured, f"{_TARGET_ON_TWO_CORES}x", gain >= _TARGET_ON_TWO_CORES)
+
 
 def preparation(scratch: Path) -> None:
+    decoding(scratch)
     for count in (5_000, 50_000):
         folder = write_noise(scratch / f"noise{count}", count, 100, "bmp")
         output = subprocess.check_output(

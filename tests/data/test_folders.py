@@ -161,6 +161,7 @@ def test_the_cache_does_not_depend_on_how_the_path_is_spelt(tmp_path):
     assert load(root).folder == load(root / ".." / "data").folder.resolve()
 
 
+@pytest.mark.slow
 def test_a_changed_file_leaves_another_command_its_cache(tmp_path):
     root = write_classes(tmp_path / "data")
     running = load(root)

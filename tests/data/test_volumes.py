@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 
 from cbmlib.kit.data.cache import decode
+from cbmlib.kit.data.catalog import own_data, prepare
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.data.manifest import scan_manifest
+from cbmlib.kit.data.reading import read_sample
 from cbmlib.kit.data.volumes import read_volume
 from cbmlib.kit.reporting.tables import results_table
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.support.settings import Recipe
+from cbmlib.kit.support.settings import Recipe, Resources
 from tests.helpers import run_here, study
 
 SHAPE = (8, 10, 8)
@@ -114,6 +116,46 @@ def test_orientation_and_format_do_not_matter(tmp_path, fit):
         )
 
 
+def test_a_header_without_orientation_is_not_mirrored_and_is_told(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(voxels(0), None), tmp_path / "bare.nii")
+    torn = nibabel.Nifti1Image(voxels(0), np.eye(4))
+    torn.header.set_qform(np.diag([-1.0, 1, 1, 1]), code=1)
+    nibabel.save(torn, tmp_path / "torn.nii"), np.save(tmp_path / "plain.npy", voxels(0))
+    reading, notes = {"kind": "volumes", "shape": SHAPE, "fit": "pad"}, []
+    plain, bare, torn = (
+        read_sample(tmp_path / n, reading, notes) for n in ("plain.npy", "bare.nii", "torn.nii")
+    )
+    assert np.array_equal(bare, plain) and np.array_equal(torn, plain)
+    assert len(notes) == 2 and "no orientation" in notes[0] and "disagree on left and right" in notes[1]
+
+
+def test_the_encoding_is_guessed_aloud_or_set(scans):
+    for path in list(scans.glob("scans/*")):
+        path.rename(path.with_name(path.name[1:]))
+    guessed = load(scans, CLEAN.replace("é", "").replace("CN", "Норма").replace("AD", "Деменция"), "cp1251")
+    assert guessed.classes == ["Деменция", "Норма"] and "guessed to be Windows-1251" in guessed.warnings[0]
+    recipe, resources = Recipe(volume_shape=SHAPE), Resources(encoding="cp1252")
+    told = prepare(own_data(scans / "list.csv"), recipe, resources, scans, scans / "cache")
+    assert "Íîðìà" in told.classes and not told.warnings
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (("s0", "s1"), ("007", "7"), "row 4: subject '7' differs from '007'"),
+        (("s0",), ("1.23457E+11",), "row 2: subject '1.23457E.11' has lost digits"),
+        (("AD",), ("#NAME?",), "row 4: its label is missing"),
+        (("s1\n",), ('"s1\n',), "row 4: a quote is left open"),
+    ],
+)
+def test_what_a_spreadsheet_has_spoilt_is_named(scans, old, new, words):
+    text = CLEAN
+    for before, after in zip(old, new, strict=True):
+        text = text.replace(before, after, 1)
+    with pytest.raises(UserError, match=words):
+        load(scans, text)
+
+
 def test_a_real_scan_is_reoriented_and_z_scored():
     from scipy.stats import zscore
 
@@ -123,6 +165,7 @@ def test_a_real_scan_is_reoriented_and_z_scored():
     np.testing.assert_allclose(volume[1:-1, ..., 0], zscore(scan.get_fdata()[::-1], axis=None), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_pspd_runs_from_a_csv(scans):
     (scans / "list.csv").write_text(CLEAN)
     table = results_table(

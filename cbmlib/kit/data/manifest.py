@@ -1,6 +1,5 @@
 """A CSV that lists pictures or scans: path and label, and optionally subject and split."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -20,6 +19,7 @@ from cbmlib.kit.data.source import (
     check_class_count,
     controls_first,
     folded,
+    located,
     split_named,
     stamp_of,
 )
@@ -122,7 +122,7 @@ def _fill(
 
     first_row: dict[Path, int] = {}
     for number, row in rows.items():
-        file, label = _locate(path.parent, row["path"]), _canonical(row["label"])
+        file, label = located(path.parent, row["path"]), _canonical(row["label"])
         if first_row.setdefault(real := file.resolve(), number) != number:
             listing.problems.append(f"row {number}: {row['path']} is in row {first_row[real]} too; keep one")
         if label not in trained:
@@ -229,12 +229,3 @@ def _retyped(rows: dict[int, Row], column: str) -> list[str]:
 def _canonical(cell: str) -> str:
     """Fold letter case, the 1.0 or 1,0 that a spreadsheet makes of 1, and the '007 that keeps it text."""
     return re.sub(r"^'?(-?\d+)([.,]0+)?$", r"\1", " ".join(folded(cell).split()))
-
-
-def _locate(folder: Path, cell: str) -> Path:
-    typed = cell.replace("\\", "/")
-    spellings = dict.fromkeys(
-        [unicodedata.normalize("NFC", typed), unicodedata.normalize("NFD", typed), typed]
-    )
-    candidates = [folder / os.path.expanduser(spelling) for spelling in spellings]
-    return next(filter(os.path.exists, candidates), candidates[0])

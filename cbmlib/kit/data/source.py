@@ -92,6 +92,16 @@ def stamp_of(paths: Iterable[Path], root: Path) -> list[object]:
     return stamps
 
 
+def located(folder: Path, typed: str) -> Path:
+    """Return the path that a user typed, perhaps on Windows or macOS, as seen from `folder`."""
+    typed = typed.replace("\\", "/")
+    spellings = dict.fromkeys(
+        [unicodedata.normalize("NFC", typed), unicodedata.normalize("NFD", typed), typed]
+    )
+    candidates = [folder / os.path.expanduser(spelling) for spelling in spellings]
+    return next(filter(os.path.exists, candidates), candidates[0])
+
+
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _CLUTTER
 

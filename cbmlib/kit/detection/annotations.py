@@ -1,36 +1,32 @@
-"""Detection annotations: the VOCdevkit layout, and ultralytics' data YAML with its label files."""
+"""Finding a detection set's images and annotations: the VOCdevkit layout, and ultralytics' data YAML."""
 
+import math
 import os
+import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-from xml.etree import ElementTree
+from typing import Any, NamedTuple
 
-from cbmlib.kit.data.folders import files_below, is_image, unwrap
-from cbmlib.kit.data.source import folded
-from cbmlib.kit.support.errors import UserError, unknown
+from cbmlib.kit.data.folders import files_below, ignored_note, is_image, unwrap
+from cbmlib.kit.data.source import check_class_count, folded, located
+from cbmlib.kit.detection.boxes import VOC_CLASSES as VOC_CLASSES
+from cbmlib.kit.detection.boxes import Box as Box
+from cbmlib.kit.detection.boxes import read_voc_boxes as read_voc_boxes
+from cbmlib.kit.detection.boxes import read_yolo_boxes as read_yolo_boxes
+from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.text import read_text, read_yaml
 
-VOC_CLASSES = [
-    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
-    *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
-]
-_SLACK = 0.01  # Exported boxes often overshoot the image by a rounding error.
-
-
-class Box(NamedTuple):
-    label: int
-    corners: tuple[float, ...]  # left, top, right, bottom, as shares of the image
-    difficult: bool = False
+_UNSET = ("", "~", "null", "none")
 
 
 class Annotated(NamedTuple):
     image: Path
     annotation: Path
     split: str
-    read_boxes: Callable[[int, int], list[Box]]  # given width and height; raises ValueError
+    read_boxes: Callable[..., list[Box]]  # given width, height and an Inspection; raises ValueError
 
 
 @dataclass
@@ -40,9 +36,10 @@ class Annotations:
     files: list[Annotated] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     protocol: str = ""  # how the split departs from the paper's
+    keypoint_values: int = 0  # after the box in each label row
 
 
-def voc_annotations(root: Path) -> Annotations:
+def voc_annotations(root: Path, encoding: str | None = None) -> Annotations:
     """List trainval of 2007 and 2012 with test of 2007; without that test set, train with val."""
     if not any(root.glob("VOC20*")):
         root = next(root.glob("*/VOC20*"), unwrap(root)).parent
@@ -67,118 +64,144 @@ def voc_annotations(root: Path) -> Annotations:
         )
     for split, paths in splits.items():
         for path in paths:
-            for name in read_text(path).split():
-                image, annotation = (
-                    path.parents[2] / f"JPEGImages/{name}.jpg",
-                    path.parents[2] / f"Annotations/{name}.xml",
-                )
-                found.files.append(Annotated(image, annotation, split, partial(read_voc_boxes, annotation)))
+            year = path.parents[2]
+            for name in filter(None, map(str.strip, read_text(path, encoding, found.warnings).split("\n"))):
+                image, annotation = year / f"JPEGImages/{name}.jpg", year / f"Annotations/{name}.xml"
+                read = partial(read_voc_boxes, annotation, encoding=encoding)
+                found.files.append(Annotated(image, annotation, split, read))
+    _drop_repeats(found)
     return found
 
 
-def read_voc_boxes(path: Path, width: int, height: int) -> list[Box]:
-    try:
-        objects = ElementTree.fromstring(path.read_bytes()).findall("object")
-    except ElementTree.ParseError as error:
-        raise ValueError(f"malformed XML ({error}); restore it from the archive") from None
-    boxes = []
-    for number, node in enumerate(objects, 1):
-        name = folded(node.findtext("name", ""))
-        if name not in VOC_CLASSES:
-            raise unknown("class", name, VOC_CLASSES, f"object {number}")
-        try:
-            left, top, right, bottom = (
-                float(node.findtext(f"bndbox/{tag}", "")) for tag in ("xmin", "ymin", "xmax", "ymax")
-            )
-        except ValueError:
-            raise ValueError(f"object {number} needs a bndbox with four numbers") from None
-        # VOC counts pixels from 1, and includes both ends.
-        corners = (max(left - 1, 0) / width, max(top - 1, 0) / height, right / width, bottom / height)
-        difficult = node.findtext("difficult", "0").strip() == "1"
-        boxes.append(Box(VOC_CLASSES.index(name), _checked(corners, f"object {number}"), difficult))
-    return boxes
-
-
-def yaml_annotations(path: Path) -> Annotations:
+def yaml_annotations(path: Path, encoding: str | None = None) -> Annotations:
     """List a data YAML's train and val images. Its `download` entry is never looked at."""
-    values = read_yaml(path)
+    notes: list[str] = []
+    typed = read_yaml(path, encoding, notes, as_typed=True)
+    values = {key: value for key, value in typed.items() if value and folded(str(value)) not in _UNSET}
     classes = _class_names(path, values.get("names"), values.get("nc"))
-    base = str(values.get("path") or ".")
-    root = next(filter(Path.is_dir, (path.parent / base, Path(base))), None)
+    base = str(values.get("path", "."))
+    root = next(filter(os.path.isdir, (located(path.parent, base), located(Path(), base))), None)
     if root is None:
         raise UserError(
             f"{path}: path '{base}' is no folder; put the data there (a download block is never run)"
         )
-    found = Annotations(root.resolve(), classes)
+    found = Annotations(root.resolve(), classes, warnings=notes)
+    found.keypoint_values = _keypoint_values(path, values.get("kpt_shape"))
+    others: list[Path] = []
     for split, key in (("train", "train"), ("test", "val")):
         entries = values.get(key) or values.get("validation" if key == "val" else key)
         if not entries:
             raise UserError(f"{path}: '{key}' is missing; name a folder of images or a .txt list")
         for entry in entries if isinstance(entries, list) else [entries]:
-            for image in _images(path, found.root, str(entry).replace("\\", "/")):
-                before, folder, after = str(image).rpartition(f"{os.sep}images{os.sep}")
-                labels = Path(f"{before}{os.sep}labels{os.sep}{after}" if folder else after).with_suffix(
-                    ".txt"
+            for image in _images(path, found, str(entry), encoding, others):
+                labels = next(filter(os.path.exists, places := _label_places(image)), places[0])
+                read = partial(
+                    read_yolo_boxes,
+                    labels,
+                    len(classes),
+                    encoding=encoding,
+                    keypoint_values=found.keypoint_values,
                 )
-                found.files.append(
-                    Annotated(image, labels, split, partial(read_yolo_boxes, labels, len(classes)))
-                )
-    if unlabelled := [file.image for file in found.files if not file.annotation.exists()]:
+                found.files.append(Annotated(image, labels, split, read))
+    _drop_repeats(found)
+    _count_unmatched(found, others)
+    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
         found.warnings.append(
-            f"{len(unlabelled)} images have no label file (background?), such as {unlabelled[0].name}"
+            f"{len(repeated)} name(s) stand for more than one class, such as '{repeated[0]}'"
         )
+    if "test" in values:
+        found.warnings.append("the YAML's test images are not used: runs are scored on val")
     return found
 
 
-def read_yolo_boxes(path: Path, classes: int, width: int, height: int) -> list[Box]:
-    boxes = []
-    for number, line in enumerate(read_text(path).splitlines() if path.exists() else [], 1):
-        if not line.strip():
-            continue
-        try:
-            label, *values = map(float, line.split())
-        except ValueError:
-            values = []
-        if len(values) == 4:
-            x, y, across, down = values
-            corners = (x - across / 2, y - down / 2, x + across / 2, y + down / 2)
-        elif len(values) >= 6 and len(values) % 2 == 0:  # A polygon.
-            corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
-        else:
-            raise ValueError(f"line {number} should read 'class x y width height', got '{line.strip()}'")
-        if label not in range(classes):
-            raise ValueError(
-                f"line {number} has the unknown class {label:g}; the YAML names 0 to {classes - 1}"
-            )
-        boxes.append(Box(int(label), _checked(corners, f"line {number}")))
-    return boxes
-
-
-def _checked(corners: tuple[float, ...], where: str) -> tuple[float, ...]:
-    left, top, right, bottom = corners
-    if not (-_SLACK <= left < right <= 1 + _SLACK and -_SLACK <= top < bottom <= 1 + _SLACK):
-        raise ValueError(f"{where} has a box that is empty or outside the image; correct or remove it")
-    return tuple(round(min(max(value, 0), 1), 6) for value in corners)
-
-
-def _class_names(path: Path, names: object, count: object) -> list[str]:
-    if isinstance(names, dict) and {str(key) for key in names} == {str(i) for i in range(len(names))}:
-        names = [names[key] for key in sorted(names, key=int)]
-    elif names is None and str(count).isdigit():
-        names = [f"class {index}" for index in range(int(str(count)))]
-    if not isinstance(names, list) or not names or str(count) not in ("None", str(len(names))):
+def _class_names(path: Path, names: Any, count: Any) -> list[str]:
+    stated = None if count is None else _whole_number(count)
+    check_class_count(path, max(stated or 0, len(names) if isinstance(names, (list, dict)) else 0))
+    if isinstance(names, dict) and set(map(_whole_number, names)) == set(range(len(names))):
+        names = [names[key] for key in sorted(names, key=lambda key: _whole_number(key) or 0)]
+    elif names is None and stated:
+        names = [f"class {index}" for index in range(stated)]
+    if not isinstance(names, list) or (count is not None and stated != len(names)):
         raise UserError(f"{path}: 'names' should list the classes, numbered from 0, and agree with 'nc'")
-    return [str(name) for name in names]
+    for index, name in enumerate(names):
+        if not isinstance(name, str) or not name.strip():
+            raise UserError(f"{path}: class {index} of 'names' is empty or not plain text; put it in quotes")
+    return names
 
 
-def _images(yaml: Path, root: Path, entry: str) -> list[Path]:
+def _keypoint_values(path: Path, shape: Any) -> int:
+    sizes = [_whole_number(size) or 0 for size in shape] if isinstance(shape, list) else []
+    if shape is not None and (len(sizes) != 2 or not sizes[0] or sizes[1] not in (2, 3)):
+        raise UserError(f"{path}: 'kpt_shape' should read [keypoints, 2] or [keypoints, 3]")
+    return math.prod(sizes) if sizes else 0
+
+
+def _whole_number(value: object) -> int | None:
+    digits = re.fullmatch(r"\+?(\d{1,100})(\.0*)?", str(value).strip().replace("_", ""))
+    return int(digits[1]) if digits else None
+
+
+def _images(
+    yaml: Path, found: Annotations, entry: str, encoding: str | None, others: list[Path]
+) -> list[Path]:
+    """Return the images of a folder or a list. A folder's other files, and its labels, go into `others`."""
     # Roboflow exports ../train/images for a folder that lies beside the YAML.
-    source = next(filter(Path.exists, (root / entry, root / entry.removeprefix("../"))), None)
+    places = [located(found.root, spelling) for spelling in (entry, re.sub(r"^\.\.[/\\]", "", entry))]
+    source = next(filter(os.path.exists, places), None)
     if source is None:
         raise UserError(
-            f"{yaml}: {root / entry} does not exist; put the data there (a download block is never run)"
+            f"{yaml}: {places[0]} does not exist; put the data there (a download block is never run)"
         )
-    if source.is_dir():
-        return [Path(os.path.normpath(file)) for file in files_below(source) if is_image(file)]
-    lines = [line.strip().replace("\\", "/") for line in read_text(source).splitlines()]
-    return [Path(os.path.normpath(source.parent / line)) for line in lines if line]
+    source = Path(os.path.normpath(source))
+    if not source.is_dir():
+        lines = [line.strip().strip('"') for line in read_text(source, encoding, found.warnings).split("\n")]
+        return [Path(os.path.normpath(located(source.parent, line))) for line in lines if line]
+    files = files_below(source, found.warnings)
+    others += [file for file in files if not is_image(file)]
+    for folder in {place.parent for place in _label_places(source / "image")} - {source}:
+        others += files_below(folder, found.warnings) if folder.is_dir() else []
+    return list(filter(is_image, files))
+
+
+def _label_places(image: Path) -> list[Path]:
+    """Return where an image's labels may be: under `labels` in place of the last `images`, or beside it."""
+    folders = list(image.parent.parts)
+    places = [image.parent]
+    if found := [place for place, name in enumerate(folders) if name.lower() == "images"]:
+        before, after = folders[: found[-1]], folders[found[-1] + 1 :]
+        places = [*(Path(*before, name, *after) for name in ("labels", "Labels")), *places]
+    return [folder / f"{image.stem}{suffix}" for folder in places for suffix in (".txt", ".TXT")]
+
+
+def _drop_repeats(found: Annotations) -> None:
+    counts = Counter((file.image, file.split) for file in found.files)
+    if repeated := [image for (image, _), count in counts.items() if count > 1]:
+        found.files = list({(file.image, file.split): file for file in found.files}.values())
+        found.warnings.append(
+            f"{len(repeated):,} images are listed twice in a split and used once, such as {repeated[0].name}"
+        )
+
+
+def _count_unmatched(found: Annotations, others: list[Path]) -> None:
+    images = {file.image: file.annotation for file in found.files}
+    users = Counter(filter(os.path.exists, images.values()))
+    kinds = {
+        "images have no label file (background?)": [
+            image for image, labels in images.items() if not users[labels]
+        ],
+        "images share their label file with another": [
+            image for image, labels in images.items() if users[labels] > 1
+        ],
+    }
+    found.warnings += [
+        f"{len(some):,} {kind}, such as {some[0].name}" for kind, some in kinds.items() if some
+    ]
+    # classes.txt and .cache files are the labelling tools' and ultralytics' own.
+    unused = {
+        path
+        for path in others
+        if path not in users and path.name != "classes.txt" and path.suffix != ".cache"
+    }
+    found.warnings += ignored_note(
+        sorted(unused), found.root, "are neither an image nor the labels in use of one"
+    )

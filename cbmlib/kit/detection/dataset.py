@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +13,11 @@ from PIL import Image
 from cbmlib.kit.data.cache import INDEX, cached_folder
 from cbmlib.kit.data.catalog import Entry, check_complete, find_folder
 from cbmlib.kit.data.images import open_image, to_square
-from cbmlib.kit.data.source import stamp_of
-from cbmlib.kit.detection.annotations import Annotations, Box, voc_annotations, yaml_annotations
+from cbmlib.kit.data.inspection import FULL_RANGE, Inspection, Levels, common_levels, counted_notes
+from cbmlib.kit.data.parallel import map_rows
+from cbmlib.kit.data.source import refuse, stamp_of
+from cbmlib.kit.detection.annotations import Annotated, Annotations, Box, voc_annotations, yaml_annotations
 from cbmlib.kit.detection.shapes import draw_shapes
-from cbmlib.kit.support.errors import raise_problems
 from cbmlib.kit.support.files import digest_of, file_digest, write_text
 from cbmlib.kit.support.settings import Recipe, Resources
 
@@ -26,6 +29,10 @@ class Sample(NamedTuple):
     width: int
     height: int
     boxes: list[Box]
+    levels: Levels | None = None  # the set's scale for pictures of over 8 bits
+
+    def picture(self) -> Image.Image:
+        return open_image(Path(self.path), Inspection(self.levels or {}))
 
 
 class DetectionSet:
@@ -40,7 +47,11 @@ class DetectionSet:
         self._samples = {
             split: [
                 Sample(
-                    path, width, height, [Box(label, tuple(corners), hard) for label, corners, hard in boxes]
+                    path,
+                    width,
+                    height,
+                    [Box(label, tuple(corners), hard) for label, corners, hard in boxes],
+                    index.get("levels"),
                 )
                 for _, boxes, path, width, height in rows
             ]
@@ -60,7 +71,7 @@ class DetectionSet:
         return self._samples[name][: recipe.train_images if name == "train" else recipe.test_images]
 
     def picture(self, sample: Sample) -> Image.Image:
-        return open_image(Path(sample.path))
+        return sample.picture()
 
     def examples(self, side: int, count: int) -> np.ndarray:
         return np.stack([to_square(self.picture(sample), side) for sample in self._samples["train"][:count]])
@@ -84,9 +95,11 @@ def prepare_detection(
 ) -> DetectionSet:
     """Find and check a detection set, naming every bad file at once."""
     if entry.name == "voc":
-        found = voc_annotations(find_folder(entry, data).resolve())
+        found = voc_annotations(find_folder(entry, data).resolve(), resources.encoding)
     else:
-        found = yaml_annotations(entry.path or cached_folder(cache, "shapes", 1, _draw) / "shapes.yaml")
+        found = yaml_annotations(
+            entry.path or cached_folder(cache, "shapes", 1, _draw) / "shapes.yaml", resources.encoding
+        )
 
     def build(folder: Path) -> None:
         write_text(
@@ -95,7 +108,8 @@ def prepare_detection(
         )
 
     files = stamp_of((path for file in found.files for path in (file.image, file.annotation)), found.root)
-    stamp = [files, [file.split for file in found.files], found.classes, resources.skip_unreadable]
+    reading = [found.keypoint_values, resources.encoding, resources.skip_unreadable]
+    stamp = [files, [file.split for file in found.files], found.classes, found.warnings, reading]
     dataset = DetectionSet(cached_folder(cache, f"{found.root} {entry.name}", stamp, build))
     if shortfall := check_complete(
         entry, (len(dataset.classes), dataset.count("train"), dataset.count("test")), resources
@@ -109,36 +123,73 @@ def _draw(folder: Path) -> None:
     write_text(folder / INDEX, "{}")
 
 
+class _Checked(NamedTuple):
+    row: tuple[Any, ...] | None  # digest, boxes, path, width and height
+    fault: str
+    inspection: Inspection
+
+
+def _check(file: Annotated, root: Path) -> _Checked:
+    reading, inspection = file.image, Inspection()
+    try:
+        size, digest = open_image(file.image, inspection).size, file_digest(file.image)[:16]
+        reading = file.annotation
+        return _Checked((digest, file.read_boxes(*size, inspection), str(file.image), *size), "", inspection)
+    except (ValueError, OSError) as error:
+        reason = "the file is missing" if isinstance(error, FileNotFoundError) else str(error)
+        return _Checked(
+            None, f"{os.path.relpath(reading, root)}: {reason.removeprefix(f'{reading}: ')}", Inspection()
+        )
+
+
 def _index(found: Annotations, name: str, skip_unreadable: bool) -> dict[str, Any]:
-    samples: dict[str, list[tuple[Any, ...]]] = {"train": [], "test": []}
-    problems, warnings = [], list(found.warnings)
-    for file in found.files:
-        reading = file.image
-        try:
-            size = open_image(file.image).size
-            reading = file.annotation
-            samples[file.split].append(
-                (file_digest(file.image)[:16], file.read_boxes(*size), str(file.image), *size)
-            )
-        except (ValueError, OSError) as error:
-            reason = "the file is missing" if isinstance(error, FileNotFoundError) else error
-            problems.append(f"{os.path.relpath(reading, found.root)}: {reason}")
+    files, label = found.files, f"Checking {Path(name).name}"
+    checked = map_rows(lambda row: _check(files[row], found.root), range(len(files)), label)
+    samples = {
+        split: sorted(
+            one.row for file, one in zip(files, checked, strict=True) if one.row and file.split == split
+        )
+        for split in ("train", "test")
+    }
+    problems, warnings = [one.fault for one in checked if one.fault], list(found.warnings)
     if skip_unreadable:
         problems, warnings = [], warnings + [f"skipped {problem}" for problem in problems]
     for split, rows in samples.items():
-        rows.sort()
         if not problems and not any(not box.difficult for row in rows for box in row[1]):
             problems.append(
-                f"the {split} images have no labelled object; check that the labels lie beside them"
+                f"the {split} images have no labelled object; put each one's labels in a .txt of its name, "
+                "beside it or under labels/ in place of images/"
             )
-    raise_problems(name, problems)
-    if shared := {row[0] for row in samples["train"]} & {row[0] for row in samples["test"]}:
-        warnings.append(f"{len(shared)} held-out picture(s) also appear in the training set")
+    refuse(name, problems, warnings)
+
+    levels = common_levels(one.inspection.span for one in checked)
+    names = [os.path.relpath(file.image, found.root) for file in files]
+    warnings += counted_notes(names, [one.inspection for one in checked], levels) + _copies(samples)
     content = {split: [row[:2] for row in rows] for split, rows in samples.items()}
+    # The digests are of files, so a scale of the set's own has to be named beside them.
+    scales = [[kind, *scale] for kind, scale in levels.items() if scale != FULL_RANGE[kind]]
     return {
-        "fingerprint": digest_of([found.classes, content]),
+        "fingerprint": digest_of([found.classes, content, *scales]),
         "classes": found.classes,
         "warnings": warnings,
         "protocol": found.protocol,
+        "levels": levels,
         "samples": samples,
     }
+
+
+def _copies(samples: dict[str, list[tuple[Any, ...]]]) -> list[str]:
+    """Count the same picture on both sides of the split, twice on one side, and with different boxes."""
+    train, test = ({row[0]: row[2] for row in samples[split]} for split in ("train", "test"))
+    versions = defaultdict(set)
+    for digest, boxes, *_ in samples["train"] + samples["test"]:
+        versions[digest].add(frozenset(boxes))
+    paths = train | test
+    kinds = {
+        "held-out picture(s) also appear in the training set": [test[key] for key in test if key in train],
+        "picture(s) have copies with other boxes": [paths[key] for key in paths if len(versions[key]) > 1],
+        "picture(s) repeat another of their split, and count again": [
+            row[2] for rows in samples.values() for before, row in pairwise(rows) if row[0] == before[0]
+        ],
+    }
+    return [f"{len(some):,} {kind}, such as {Path(some[0]).name}" for kind, some in kinds.items() if some]

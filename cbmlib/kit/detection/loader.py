@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -12,7 +11,6 @@ import torch
 from torch.utils.data import DataLoader
 from ultralytics.data import YOLODataset
 
-from cbmlib.kit.data.images import open_image
 from cbmlib.kit.detection.dataset import Sample
 from cbmlib.kit.training.task import stream_generator, stream_seed
 
@@ -20,6 +18,7 @@ from cbmlib.kit.training.task import stream_generator, stream_seed
 class SampleDataset(YOLODataset):
     def __init__(self, samples: list[Sample], seed: int, **arguments: Any) -> None:
         self.samples, self.seed, self.epoch = samples, seed, 0
+        self._by_path = {sample.path: sample for sample in samples}  # ultralytics may reorder them.
         super().__init__(img_path="", **arguments)
         # Mosaic would pick among the images loaded last, which a resumed run cannot know.
         self.buffer = range(len(samples))
@@ -33,7 +32,7 @@ class SampleDataset(YOLODataset):
     def load_image(
         self, index: int, *_: Any, **__: Any
     ) -> tuple[np.ndarray, tuple[int, ...], tuple[int, ...]]:
-        pixels = cv2.cvtColor(np.asarray(open_image(Path(self.im_files[index]))), cv2.COLOR_RGB2BGR)
+        pixels = cv2.cvtColor(np.asarray(self._by_path[self.im_files[index]].picture()), cv2.COLOR_RGB2BGR)
         height, width = pixels.shape[:2]
         scale = self.imgsz / max(height, width)
         size = [min(math.ceil(side * scale), self.imgsz) for side in (width, height)]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torchvision.ops import box_iou
 
 from cbmlib.kit.detection.annotations import Box
 
@@ -35,14 +37,9 @@ def average_precisions(
 
 def _overlaps(found: np.ndarray, boxes: list[Box]) -> np.ndarray:
     """Return the IoU of each detection with each true box of its class, and 0 with the others."""
-    ours, theirs = found[:, None, 2:], np.array([box.corners for box in boxes]).reshape(1, -1, 4)
-    shared = (
-        (np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2]))
-        .clip(0)
-        .prod(-1)
-    )
-    areas = sum((corners[..., 2:] - corners[..., :2]).prod(-1) for corners in (ours, theirs))
-    return np.asarray(shared / (areas - shared) * (found[:, :1] == [box.label for box in boxes]))
+    corners = torch.tensor([box.corners for box in boxes], dtype=torch.float64).reshape(-1, 4)
+    overlaps = box_iou(torch.tensor(found[:, 2:]), corners).numpy()
+    return np.asarray(overlaps * (found[:, :1] == [box.label for box in boxes]))
 
 
 def _eleven_point(outcomes: list[tuple[float, bool]], wanted: int) -> float:

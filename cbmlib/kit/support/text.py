@@ -5,6 +5,7 @@ import re
 import sys
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ _USUAL_ENCODINGS = (
     *(f"cp{number}" for number in (*range(1250, 1259), 850, 866, 874, 932, 949)),
     *("gb18030", "big5hkscs", "euc-jp", "koi8-r", "iso8859-2", "mac-roman"),
 )
+_TELLING_WORD = re.compile(rb"[\0-\x7f]{0,6}(?:[\x80-\xff]+[\0-\x7f]{0,6})+")
+_SHARED_BYTES = bytes(range(128)) + "‘’“”–—…°µ\N{NO-BREAK SPACE}".encode("cp1252")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _TAG = "tag:yaml.org,2002:"
 
@@ -63,13 +66,9 @@ def _decode(raw: bytes, path: Path, encoding: str | None, notes: list[str] | Non
     marked = raw.startswith(_WIDE_MARKS)
     guessed = not (encoding or marked)
     if marked or not encoding:
-        import chardet
-
-        # A long file may begin with nothing that tells its code page.
-        start = max(0, len(re.split(rb"[\0\x80-\xff]", raw, maxsplit=1)[0]) - 1000)
-        found = chardet.detect(raw[start:], include_encodings=_USUAL_ENCODINGS, prefer_superset=True)
-        if not (encoding := found["encoding"]):
-            raise UserError(f"{path}: not a text file; save it as UTF-8 text")
+        encoding = _detect(raw)
+    if not encoding:
+        raise UserError(f"{path}: not a text file; save it as UTF-8 text")
     try:
         text = raw.decode(encoding)
     except UnicodeError:
@@ -83,6 +82,19 @@ def _decode(raw: bytes, path: Path, encoding: str | None, notes: list[str] | Non
         )
         (_warn_once if notes is None else notes.append)(note)
     return text
+
+
+def _detect(raw: bytes) -> str | None:
+    import chardet
+
+    # Paths and numbers would drown the few words that tell the code page. A file with no such word has
+    # only the quotes, dashes and signs that all of Windows' code pages share.
+    words = b" ".join(word[0] for word in islice(_TELLING_WORD.finditer(raw), 5000))
+    telling = raw if b"\0" in raw else words if words.translate(None, _SHARED_BYTES) else b""
+    found = chardet.detect(
+        telling, include_encodings=_USUAL_ENCODINGS, prefer_superset=True, empty_input_encoding="cp1252"
+    )
+    return found["encoding"]
 
 
 @cache
