@@ -123,6 +123,42 @@ def test_volumes_are_predicted_as_the_run_scored_them(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((9, 9), "u2"), ((9, 9, 3), "u1"), ((9, 9, 9), "u1")])
+def test_an_npz_is_predicted_as_the_run_scored_it(tmp_path, shape, dtype):
+    random, file = np.random.default_rng(0), tmp_path / "set.npz"
+    arrays = {
+        f"{split}_images": random.integers(0, 4000, (6, *shape)).astype(dtype) for split in ("train", "test")
+    }
+    np.savez(file, **arrays, train_labels=np.arange(6) % 2, test_labels=np.arange(6) % 2)
+    a_task = task(tmp_path, settings="epochs=1", name="pspd", data=file)
+    path, outcome = kept(tmp_path, a_task)
+    dataset, found = Dataset(a_task.data), rows(predict_csv(path, [f"{file}:test_images"]))
+    names = [f"{file}:{dataset.names[row]}" for row in dataset.splits_for(a_task.recipe)[1].rows]
+    wanted = dict(zip(names, scored_logits(outcome.model, a_task).softmax(1).amax(1).tolist(), strict=True))
+    assert {row["path"]: float(row["probability"]) for row in found} == pytest.approx(wanted, abs=2e-6)
+    assert len(rows(predict_csv(path, [file]))) == 12
+
+    np.savez(new := tmp_path / "new.npz", ages=np.arange(3), one=arrays["test_images"][0])
+    with pytest.raises(UserError, match=r"1 problem\n.*new.npz:ages: this model takes"):
+        write_predictions(path, [new], output := io.StringIO())
+    assert float(rows(output.getvalue())[0]["probability"]) == pytest.approx(
+        float(found[0]["probability"]), abs=2e-6
+    )
+    with pytest.raises(UserError, match="did you mean 'test_images'"):
+        predict_csv(path, [f"{file}:test_image"])
+
+
+def test_a_picture_in_memory_is_read_as_its_file_is(tmp_path, plain):
+    loaded, exif = load_model(plain), Image.Exif()
+    exif[274] = 6
+    picture(1).save(tmp_path / "turned.jpg", exif=exif)
+    picture(2, "P").save(tmp_path / "palette.png", transparency=0)
+    Image.fromarray(np.arange(256, dtype=np.uint16).reshape(16, 16) * 250).save(tmp_path / "deep.png")
+    for file in tmp_path.iterdir():
+        with Image.open(file) as image:
+            assert torch.equal(loaded.preprocess(image), loaded.preprocess(file)), file.name
+
+
 def test_a_timm_model_needs_no_original_weights_and_loads_in_timm_alone(tmp_path, photos):
     import timm
 
@@ -167,11 +203,19 @@ def test_a_transformers_model_keeps_its_shape_and_normalisation(tmp_path, photos
 
 
 _OWN_REGIME = """
+import torch
 from cbmlib.kit import Regime
 
 class Tilt(Regime):
     name = "tilt"
     seen = 0
+
+    def __init__(self, options, context):
+        super().__init__(options, context)
+        self.declared = torch.zeros(())
+
+    def state(self):
+        return {{"declared": self.declared}}
 
     def attach(self, model):
         model.register_forward_hook(lambda module, inputs, logits: logits * (1 + self.{source}))
@@ -181,6 +225,7 @@ class Tilt(Regime):
 
     def transform_batch(self, batch, noise):
         self.seen += 1
+        self.declared += 1
         return batch
 """
 
@@ -194,14 +239,12 @@ def own_regime(tmp_path, photos):
 
     yield make
     REGISTRY.pop("tilt", None)
-    load_regime_file.cache_clear()
 
 
 def test_a_users_hook_comes_back_only_from_a_file_that_the_user_names(tmp_path, own_regime):
-    file, a_task = own_regime("epoch")
+    file, a_task = own_regime("epoch + self.declared")
     path, outcome = kept(tmp_path, a_task)
     del REGISTRY["tilt"]
-    load_regime_file.cache_clear()
     with pytest.raises(UserError, match="'tilt' is still at work.*regime_files"):
         load_model(path)
     assert_same_answers(path, outcome, a_task, regime_files=[file])

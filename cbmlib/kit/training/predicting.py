@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -10,16 +10,13 @@ from typing import Any, TextIO
 import numpy as np
 import torch
 
-from cbmlib.kit.data.folders import files_below, is_image
-from cbmlib.kit.data.images import open_image, read_square
-from cbmlib.kit.data.volumes import read_volume
+from cbmlib.kit.data.images import open_image
 from cbmlib.kit.support.errors import raise_problems
+from cbmlib.kit.training.samples import Input, find_inputs, read_inputs
 from cbmlib.kit.training.saved import SavedModel, load_model, read_description
 
 Paths = Iterable[str | Path]
 Row = tuple[str | float, ...]
-
-_VOLUME_ENDINGS = (".nii", ".nii.gz", ".npy")
 
 
 def predict_csv(model_path: str | Path, paths: Paths, regime_files: Paths = ()) -> str:
@@ -34,54 +31,18 @@ def write_predictions(model_path: str | Path, paths: Paths, output: TextIO, regi
 
     Files that cannot be read are named in one error, after all the others have been written.
     """
-    description = read_description(Path(model_path))
-    files = _files([Path(path) for path in paths], volumes=len(description.preprocessing.shape) == 3)
+    inputs = find_inputs(paths, read_description(Path(model_path)).preprocessing)
     model = load_model(model_path, regime_files, "cuda" if torch.cuda.is_available() else "cpu")
     writer, unreadable = csv.writer(output, lineterminator="\n"), list[str]()
     writer.writerow(["path", "label", "probability", *["left", "top", "right", "bottom"] * model.detects])
-    for row in (_detections if model.detects else _classifications)(model, files, unreadable):
+    for row in (_detections if model.detects else _classifications)(model, inputs, unreadable):
         writer.writerow([_as_text(cell) if isinstance(cell, str) else f"{cell:.6g}" for cell in row])
     output.flush()
     raise_problems("not predicted", unreadable)
 
 
-def _files(paths: Sequence[Path], volumes: bool) -> list[Path]:
-    """A file is taken whatever its name; of a folder, the files of the model's kind."""
-    found, problems = [], []
-    for path in paths:
-        if path.is_dir():
-            fitting = [
-                file
-                for file in files_below(path)
-                if (file.name.lower().endswith(_VOLUME_ENDINGS) if volumes else is_image(file))
-            ]
-            found += fitting
-            if not fitting:
-                problems.append(
-                    f"{path}: no {'volumes' if volumes else 'images'} in it, which this model takes"
-                )
-        elif path.exists():
-            found.append(path)
-        else:
-            problems.append(f"{path}: no such file or folder; check the path")
-    raise_problems("nothing is predicted", problems if paths else ["name a file or a folder"])
-    return found
-
-
-def _samples(model: SavedModel, files: list[Path], unreadable: list[str]) -> Iterator[tuple[str, np.ndarray]]:
-    reading = model.description.preprocessing
-    for file in files:
-        try:
-            if len(reading.shape) == 3:
-                yield str(file), read_volume(file, reading.stored, reading.fit)  # type: ignore[arg-type]
-            else:
-                yield str(file), read_square(file, reading.stored[0])
-        except (ValueError, OSError) as error:
-            unreadable.append(_reason(file, error))
-
-
-def _classifications(model: SavedModel, files: list[Path], unreadable: list[str]) -> Iterator[Row]:
-    samples = _samples(model, files, unreadable)
+def _classifications(model: SavedModel, inputs: list[Input], unreadable: list[str]) -> Iterator[Row]:
+    samples = read_inputs(inputs, model.description.preprocessing, unreadable)
     while batch := list(islice(samples, model.description.recipe.batch_size)):
         names, stored = zip(*batch, strict=True)
         scores = _forward(model, model.normalise(np.stack(stored))).float().log_softmax(1).cpu()
@@ -91,14 +52,14 @@ def _classifications(model: SavedModel, files: list[Path], unreadable: list[str]
             yield name, model.classes[label], best
 
 
-def _detections(model: SavedModel, files: list[Path], unreadable: list[str]) -> Iterator[Row]:
+def _detections(model: SavedModel, inputs: list[Input], unreadable: list[str]) -> Iterator[Row]:
     from cbmlib.kit.models.detectors import boxes
 
-    for file in files:
+    for file, _ in inputs:
         try:
             image = open_image(file)
         except (ValueError, OSError) as error:
-            unreadable.append(_reason(file, error))
+            unreadable.append(f"{file}: {getattr(error, 'strerror', None) or error}")
             continue
         found = boxes(_forward(model, model.preprocess(image)[None]), model.description.recipe.side, image)
         for *corners, confidence, label in found.tolist():
@@ -117,10 +78,6 @@ def _forward(model: SavedModel, samples: torch.Tensor) -> Any:
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
     ):
         return model(samples.to(device))
-
-
-def _reason(name: object, error: Exception) -> str:
-    return f"{name}: {getattr(error, 'strerror', None) or error}"
 
 
 def _as_text(text: str) -> str:

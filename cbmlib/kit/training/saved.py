@@ -16,24 +16,24 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor, nn
 
 from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.data.images import _to_rgb, to_square
+from cbmlib.kit.data.images import from_array, open_image
+from cbmlib.kit.data.inspection import Inspection
+from cbmlib.kit.data.reading import read_sample
 from cbmlib.kit.models.architecture import Architecture, describe, library_tensors, rebuild
-from cbmlib.kit.regimes import REGISTRY, Context, Regime, build_regime, load_regime_file
+from cbmlib.kit.regimes import REGISTRY, Context, build_regime, load_regime_file, overrides
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import atomic_write
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.training.augment import normalise
+from cbmlib.kit.training.epochs import regime_states, start_regimes
+from cbmlib.kit.training.samples import from_values, upright_values
 from cbmlib.kit.training.task import Outcome, Task
+
+Tensors = dict[str, Tensor]
 
 FORMAT = 1
 _METADATA = "cbmlib"
 _ROUNDING = 1e-4  # of the largest output
-
-
-class Preprocessing(BaseModel):
-    shape: tuple[int, ...]  # as the model sees a sample, without channels
-    stored: tuple[int, ...] = ()
-    fit: str = "pad"
 
 
 class LastingRegime(BaseModel):
@@ -49,7 +49,8 @@ class Description(BaseModel):
     key: str
     classes: list[str]
     architecture: Architecture
-    preprocessing: Preprocessing
+    # A `Dataset.reading`: how a file is stored, before it is scaled to [-1, 1] and enlarged to the side.
+    preprocessing: dict[str, Any]
     recipe: Recipe
     train_samples: int
     device: str
@@ -57,6 +58,11 @@ class Description(BaseModel):
     metrics: dict[str, float]
     regimes: list[LastingRegime] = []
     rebuildable: bool = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a sample as the model sees it, without channels."""
+        return tuple(self.preprocessing.get("shape") or (self.recipe.side, self.recipe.side))
 
 
 class SavedModel(nn.Module):
@@ -73,15 +79,25 @@ class SavedModel(nn.Module):
     def forward(self, samples: Tensor) -> Any:
         return self.network(samples)
 
-    def preprocess(self, image: Image.Image) -> Tensor:
-        """Return one picture as the model takes it, without a batch axis."""
-        side = self.description.recipe.side
+    def preprocess(self, sample: Image.Image | np.ndarray | str | Path) -> Tensor:
+        """Return one picture or volume, in memory or in a file, as the model takes it, with no batch axis."""
+        reading = self.description.preprocessing
+        sample = upright_values(sample) if isinstance(sample, Image.Image) else sample
         if self.detects:
             from cbmlib.kit.models.detectors import letterbox
 
-            return letterbox(_to_rgb(image), side)
-        pixels = to_square(_to_rgb(image), self.description.preprocessing.stored[0])
-        return self.normalise(pixels[None])[0]
+            image = (
+                from_array(sample, Inspection({}))
+                if isinstance(sample, np.ndarray)
+                else open_image(Path(sample))
+            )
+            return letterbox(image, reading["side"])
+        stored = (
+            from_values(sample, reading)
+            if isinstance(sample, np.ndarray)
+            else read_sample(Path(sample), reading)
+        )
+        return self.normalise(stored[None])[0]
 
     def normalise(self, stored: np.ndarray) -> Tensor:
         """Return the model's input for a batch of samples as the cache stores them."""
@@ -92,32 +108,22 @@ def save_model(path: Path, outcome: Outcome, task: Task) -> None:
     """Write `outcome.model`, with all that `load_model` needs to make it answer as it was scored."""
     assert outcome.model is not None
     recipe, architecture = task.recipe, describe(outcome.model, task.recipe)
-    if architecture.library == "ultralytics":
-        preprocessing = Preprocessing(shape=(recipe.side, recipe.side))
-    else:
-        dataset = Dataset(task.data)
-        preprocessing = Preprocessing(
-            shape=dataset.image_shape(recipe),
-            stored=dataset.splits_for(recipe)[0].shape[:-1],
-            fit=recipe.volume_fit,
-        )
+    letterboxed = {"kind": "images", "side": recipe.side, "letterbox": True}
     description = Description(
         key=task.key,
         classes=outcome.classes,
         architecture=architecture,
-        preprocessing=preprocessing,
+        preprocessing=letterboxed if architecture.library == "ultralytics" else Dataset(task.data).reading,
         recipe=recipe,
         train_samples=outcome.details["train_samples"],
         device=torch.device(task.device).type,
         precision="bf16" if task.precision == "bf16" else "fp32",
         metrics={name: value for name, value in outcome.metrics.items() if math.isfinite(value)},
     )
-    # Copies, since safetensors takes neither channels-last nor shared memory.
-    tensors = {
-        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in library_tensors(outcome.model, architecture).items()
-    }
-    description = _with_lasting_regimes(description, tensors, outcome, task)
+    tensors = _copies(library_tensors(outcome.model, architecture))
+    states = {name: _copies(state, _state_prefix(name)) for name, state in outcome.regime_states.items()}
+    description = _with_lasting_regimes(description, tensors, states, outcome, task)
+    tensors = _with_states(tensors, states, description.regimes)
     if not description.rebuildable:
         warnings.warn(_not_rebuildable(path, description), stacklevel=2)
     with atomic_write(Path(path)) as file:
@@ -172,8 +178,8 @@ def read_description(path: Path) -> Description:
     raise UserError(f"{path}: a newer cbmlib wrote it; upgrade cbmlib")
 
 
-def _assemble(description: Description, tensors: Mapping[str, Tensor], device: torch.device) -> nn.Module:
-    recipe, shape, classes = description.recipe, description.preprocessing.shape, len(description.classes)
+def _assemble(description: Description, tensors: Tensors, device: torch.device) -> nn.Module:
+    recipe, shape, classes = description.recipe, description.shape, len(description.classes)
     detection = description.architecture.library == "ultralytics"
     with torch.random.fork_rng([]):
         model = rebuild(description.architecture, recipe, classes).to(device)
@@ -182,11 +188,14 @@ def _assemble(description: Description, tensors: Mapping[str, Tensor], device: t
             if parameter.ndim == 4 and not detection:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         context = Context(recipe, classes, description.train_samples, shape, device, detection=detection)
-        for lasting in description.regimes:
-            regime = build_regime(lasting.name, lasting.options, context)
+        regimes = [build_regime(lasting.name, lasting.options, context) for lasting in description.regimes]
+        for regime in regimes:
             regime.attach(model)
-            regime.set_epoch(recipe.epochs - 1)
+        # The epoch first: the state is that of the epoch's end.
+        start_regimes(regimes, recipe.epochs - 1)
     own = library_tensors(model, description.architecture)
+    for owner, state in regime_states(regimes).items():
+        own |= {_state_prefix(owner) + name: tensor.detach() for name, tensor in state.items()}
     for name in sorted({*own, *tensors}):
         if name not in own or name not in tensors or own[name].shape != tensors[name].shape:
             raise ValueError(
@@ -197,25 +206,26 @@ def _assemble(description: Description, tensors: Mapping[str, Tensor], device: t
 
 
 def _with_lasting_regimes(
-    description: Description, tensors: Mapping[str, Tensor], outcome: Outcome, task: Task
+    description: Description, tensors: Tensors, states: Mapping[str, Tensors], outcome: Outcome, task: Task
 ) -> Description:
     """Find by trial the fewest regimes with which the rebuilt model answers as the trained one does."""
     assert outcome.model is not None
     attached = [
         LastingRegime(name=name, options=dict(options), applied=_applied(name, outcome.history[-1]))
         for name, options in task.regimes.items()
-        if REGISTRY[name].attach is not Regime.attach
+        if overrides(REGISTRY[name], "attach")
     ]
     if not attached:
         return description
-    shape, device = description.preprocessing.shape, torch.device(task.device)
+    shape, device = description.shape, torch.device(task.device)
     probe = torch.rand(2, *shape, 3 if len(shape) == 2 else 1, generator=torch.Generator().manual_seed(0))
     probe = probe.movedim(-1, 1).to(device)
     wanted = _answer(outcome.model.eval(), probe)
 
     def difference(regimes: Sequence[LastingRegime]) -> float:
         try:
-            model = _assemble(description.model_copy(update={"regimes": regimes}), tensors, device)
+            tried = description.model_copy(update={"regimes": regimes})
+            model = _assemble(tried, _with_states(tensors, states, regimes), device)
             return float((_answer(model, probe) - wanted).abs().max() / wanted.abs().max().clamp(min=1e-12))
         except Exception:  # Outside its run, a regime may fail in any way.
             return math.inf
@@ -227,6 +237,26 @@ def _with_lasting_regimes(
     return description.model_copy(
         update={"regimes": attached, "rebuildable": False} if best is None else {"regimes": best}
     )
+
+
+def _copies(tensors: Tensors, prefix: str = "") -> Tensors:
+    """safetensors takes neither channels-last nor shared memory."""
+    return {
+        prefix + name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+
+
+def _state_prefix(regime: str) -> str:
+    return f"regimes/{regime}/"
+
+
+def _with_states(
+    tensors: Tensors, states: Mapping[str, Tensors], regimes: Sequence[LastingRegime]
+) -> Tensors:
+    return tensors | {
+        name: tensor for regime in regimes for name, tensor in states.get(regime.name, {}).items()
+    }
 
 
 @torch.no_grad()
@@ -245,5 +275,5 @@ def _not_rebuildable(path: str | Path, description: Description) -> str:
     names = " or ".join(f"'{regime.name}'" for regime in description.regimes)
     return (
         f"{path} holds the weights, but not what the regime {names} left in the model. Let that follow "
-        "from the regime's options and the epoch, or keep it in a buffer of the model, and train again"
+        "from the regime's options and the epoch, or return it from the regime's state(), and train again"
     )
