@@ -1,9 +1,10 @@
 """The one place where a run's kind of task is chosen: by its model."""
 
 from cbmlib.kit.detection.detecting import Detection
+from cbmlib.kit.pretraining.kind import Pretraining
 from cbmlib.kit.training.classifying import Classification, VolumeClassification
 
-KINDS = (Classification(), VolumeClassification(), Detection())
+KINDS = (Classification(), VolumeClassification(), Detection(), Pretraining())
 
 
 def task_kind(model: str) -> Classification:

@@ -2,13 +2,29 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from torch import nn
 
 from cbmlib.kit.support.errors import unknown
 from cbmlib.kit.support.settings import Recipe
 
+
+class AutoencoderShape(NamedTuple):
+    patch: int
+    width: int
+    depth: int
+    heads: int
+    decoder_width: int
+    decoder_depth: int
+    decoder_heads: int
+    module_depth: int  # of CL-MAE's masking module
+
+
+AUTOENCODERS = {
+    "mae_vit_b16": AutoencoderShape(16, 768, 12, 12, 512, 8, 16, 5),
+    "mae_vit_mini": AutoencoderShape(8, 96, 4, 3, 64, 1, 2, 2),
+}
 DETECTORS = tuple(f"yolov5{size}" for size in "nsmlx")
 VOLUME_MODELS = ("resnet18_3d", "resnet50_3d", "resnet101_3d")
 LABELS = {
@@ -18,6 +34,8 @@ LABELS = {
     "cvt_mini": "CvT-mini",
     "vit": "ViT-B/16",
     "vit_mini": "ViT-mini",
+    "mae_vit_b16": "MAE ViT-B/16",
+    "mae_vit_mini": "MAE ViT-mini",
     **{name: f"3-D ResNet-{name[6:-3]}" for name in VOLUME_MODELS},
     **{name: f"YOLO{name[4:]}" for name in DETECTORS},
 }
@@ -81,6 +99,10 @@ def _build(recipe: Recipe, classes: int, weights: Path | None, config: Mapping[s
         if weights is None or recipe.normalisation == "half":
             return model
         return nn.Sequential(transformers_models.own_normalisation(recipe.model, weights), model)
+    if recipe.model in AUTOENCODERS:
+        from cbmlib.kit.models.mae import ProbedEncoder
+
+        return ProbedEncoder(AUTOENCODERS[recipe.model], recipe.side, classes)
     if recipe.model in VOLUME_MODELS:
         from monai.networks import nets
 

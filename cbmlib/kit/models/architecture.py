@@ -46,7 +46,7 @@ def rebuild(architecture: Architecture, recipe: Recipe, classes: int) -> nn.Modu
     if library == "monai":
         require_extra("volumes")
     model = build_model(recipe, classes, config=architecture.config)
-    if not architecture.mean:
+    if not architecture.mean or library == "cbmlib":
         return model
     layers = model.children() if library == "timm" else [model]
     return nn.Sequential(Renormalise(architecture.mean, architecture.std), *layers)
