@@ -1,5 +1,6 @@
 # What the report judges. Each claim says that the first arm of every pair beats the second,
-# for every model and data set of the experiments named.
+# for every model and data set of the experiments named. `models` and `datasets` are what a claim is
+# about, where a stand-in could lack it; other models and data say nothing of the claim.
 conventional:
   text: CBM beats conventional training
   experiments: [table2]
@@ -33,15 +34,45 @@ cutmix:
 vit:
   text: CBM helps a vision transformer
   experiments: [table7]
+  models: ["*vit*", "*deit*"]
   pairs: [[cbm, conventional]]
 detection:
   text: CBM beats conventional training and each rival in detection
   experiments: [table3]
   pairs: [[cbm, "*"]]
+clmae:
+  # The rival's figures are quoted, from a linear probe of another model. So this can show that the
+  # paper's lead is reached again, and not that masking is its cause: `fine_tuning` asks that.
+  text: CvT-13 with CBM scores above CL-MAE's quoted figures
+  experiments: [table8]
+  pairs: [[cbm, cl-mae]]
+  models: [cvt13]
+  datasets: [architectural_heritage, sea_animals, sport_balls]
+fine_tuning:
+  text: CBM beats conventional fine-tuning on Table 8's data (not the paper's claim)
+  experiments: [table8]
+  pairs: [[cbm, conventional]]
+  datasets: [architectural_heritage, sea_animals, sport_balls]
 augmentation:
   text: The gain survives crop and flip (not the paper's claim)
   experiments: [augmentation]
   pairs: [[cbm_augmented, conventional_augmented]]
+augmentation_long:
+  text: The gain survives crop and flip in a longer run (not the paper's claim)
+  experiments: [augmentation_long]
+  pairs: [[cbm_augmented_long, conventional_augmented_long]]
+cutout:
+  text: CBM beats Cutout (not the paper's claim)
+  experiments: [occlusion]
+  pairs: [[cbm, cutout]]
+shift:
+  text: A shifted grid beats a fixed one (not the paper's claim)
+  experiments: [occlusion]
+  pairs: [[cbm_shifted, cbm]]
+rising:
+  text: A rising schedule beats a falling one (not the paper's claim)
+  experiments: [occlusion]
+  pairs: [[cbm, cbm_falling]]
 pspd:
   text: PSPD soft beats conventional training (not the paper's claim)
   experiments: [pspd]

@@ -1,39 +1,30 @@
-"""Verdicts on the claims in `params/claims.yaml`, and the plain answer of `compare`."""
+"""Verdicts on the claims in `params/claims.yaml` and the user's own, and what runs mean."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import product
 
-from cbmlib.kit.experiments.params import Profile, load_named
-from cbmlib.kit.experiments.results import Results
-from cbmlib.kit.reporting.captions import METRICS, arms_label
-from cbmlib.kit.reporting.formats import Table
-from cbmlib.kit.reporting.statistics import Difference, paired_difference
-from cbmlib.kit.support.settings import Settings
+from cbmlib.kit.experiments.params import Claim as Claim
+from cbmlib.kit.experiments.params import Profile
+from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.reporting.answer import plain_answer as plain_answer
+from cbmlib.kit.reporting.captions import arms_label, departures, idle_arms, listed
+from cbmlib.kit.reporting.comparisons import Comparison as Comparison
+from cbmlib.kit.reporting.comparisons import against_baselines, compare, planned_seeds
+from cbmlib.kit.reporting.formats import NOTHING, Table
+from cbmlib.kit.reporting.published import Published
+from cbmlib.kit.reporting.remedies import command_of, what_is_lacking
+from cbmlib.kit.reporting.scores import metric_named, scores
+from cbmlib.kit.reporting.statistics import paired_difference
 
 RULE = (
-    "Each comparison is a difference paired by seed, with a 95% t interval and no correction for "
-    "their number. Supported: every comparison is complete and its interval lies above zero. "
-    "Contradicted: the interval of a complete one lies below zero. Not run: none has been run, "
-    "or only one point of each sweep. Inconclusive: anything else."
+    "Each comparison is a difference paired by seed, over exactly the seeds planned for both arms, with a "
+    "95% t interval and no correction for their number. Supported: every comparison is complete and its "
+    "interval lies above zero. Contradicted: the interval of a complete one lies below zero. "
+    "No verdict: a comparison is begun and lacks planned seeds. Not run: none is begun, or only one point "
+    "of each sweep. Inconclusive: anything else."
 )
-
-
-class Claim(Settings):
-    name: str
-    text: str
-    experiments: tuple[str, ...]
-    pairs: tuple[tuple[str, str], ...]
-    leave_out: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Comparison:
-    setting: str
-    arms: str
-    difference: Difference | None
-    complete: bool  # no seed of either arm is missing or failed
-    digits: int = 2
 
 
 @dataclass(frozen=True)
@@ -42,119 +33,177 @@ class Judgement:
     profile: Profile
     comparisons: list[Comparison]
     unswept: bool = False  # it rests on sweeps, and none has runs at two points
+    passed_over: tuple[str, ...] = ()  # models and data sets that lack what the claim is about
+
+    @property
+    def begun(self) -> list[Comparison]:
+        return [] if self.unswept else [c for c in self.comparisons if c.difference]
 
     @property
     def verdict(self) -> str:
         if not self.profile.evidence:
             return "no verdict"
-        if self.unswept or not any(comparison.difference for comparison in self.comparisons):
+        if not self.begun:
             return "not run"
-        signs = [c.difference.sign if c.difference and c.complete else 0 for c in self.comparisons]
-        return "contradicted" if -1 in signs else "supported" if min(signs) == 1 else "inconclusive"
+        outcomes = [comparison.outcome for comparison in self.comparisons]
+        if -1 in outcomes:
+            return "contradicted"
+        if not all(comparison.complete for comparison in self.begun):
+            return "no verdict"
+        return "supported" if min(outcomes) == 1 else "inconclusive"
 
     @property
     def evidence(self) -> str:
-        if len(self.comparisons) == 1 and (difference := self.comparisons[0].difference):
-            return f"{difference.text(self.comparisons[0].digits)}, n={difference.n}"
-        signs = [c.difference.sign for c in self.comparisons if c.difference and c.complete]
+        if not self.comparisons:
+            return f"{'; '.join(self.passed_over)} cannot show this"
+        if not self.begun:
+            return NOTHING
+        if len(self.begun) == 1:
+            (only,), others = self.begun, len(self.comparisons) - 1
+            text = f"{only.setting}, {only.arms}: " * bool(others) + only.text()
+            text += f"; {limits}" if self.profile.evidence and (limits := only.limits()) else ""
+            return text + f"; {others} missing" * bool(others)
+        signs = [c.difference.sign for c in self.begun if c.difference and c.complete]
         counts = {
             "above zero": signs.count(1),
             "undecided": signs.count(0),
             "below zero": signs.count(-1),
-            "missing or incomplete": len(self.comparisons) - len(signs),
+            "missing": len(self.comparisons) - len(self.begun),
         }
-        return "comparisons: " + ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+        parts = [f"{count} {what}" for what, count in counts.items() if count]
+        if unfinished := [c for c in self.begun if not c.complete]:
+            parts.append(f"{len(unfinished)} unfinished ({listed(c.count for c in unfinished)})")
+        return "comparisons: " + ", ".join(parts)
 
 
 def judge(experiments: Iterable[Results]) -> list[Judgement]:
     """Judge every claim that rests on any of `experiments`."""
     by_name = {results.design.experiment.name: results for results in experiments}
+    requests = [results.design.request for results in by_name.values()]
+    claims = requests[0].own.all_claims() if requests else {}
     judgements = []
-    for claim in load_named(Claim, "claims").values():
+    for claim in claims.values():
         present = [by_name[name] for name in claim.experiments if name in by_name]
-        if present:
-            comparisons = [comparison for results in present for comparison in _comparisons(claim, results)]
-            absent = [
-                Comparison(name, "all", None, False) for name in claim.experiments if name not in by_name
-            ]
-            profile = present[0].design.request.profile
-            judgements.append(
-                Judgement(claim, profile, comparisons + absent, all(map(_sweep_has_one_point, present)))
-            )
+        if not present:
+            continue
+        comparisons, passed_over = [], []
+        for results in present:
+            for arms in results.by_pair().values():
+                if _is_about(claim, arms):
+                    comparisons += _comparisons(claim, arms, results)
+                else:
+                    passed_over.append(arms_label(arms))
+        comparisons += [Comparison(n, "all", None, False) for n in claim.experiments if n not in by_name]
+        unswept = all(map(_sweep_has_one_point, present))
+        judgements.append(Judgement(claim, requests[0].profile, comparisons, unswept, tuple(passed_over)))
     return judgements
 
 
 def claims_table(*experiments: Results) -> Table:
     judgements, profile = judge(experiments), experiments[0].design.request.profile
-    protocol = profile.name + (", with changed settings" if experiments[0].design.request.settings else "")
-    rows = [[j.claim.text, j.verdict, protocol, j.evidence] for j in judgements]
+    designs = {results.design.experiment.name: results.design for results in experiments}
+    rows = []
+    for judgement in judgements:
+        used = [designs[name] for name in judgement.claim.experiments if name in designs]
+        protocol = profile.name + ", with changed settings" * any(d.changed_settings for d in used)
+        protocol += ", narrowed" * any(set(d.narrowed) - {"seeds"} for d in used)
+        rows.append([judgement.claim.text, judgement.verdict, protocol, judgement.evidence])
     caption = RULE if profile.evidence else f"Runs of the {profile.name} profile give no verdict."
     return Table("claims", "Claims", caption, ["Claim", "Verdict", "Profile", "Measured"], rows)
 
 
 def comparisons_table(judgement: Judgement) -> Table:
-    rows = [
-        [
-            c.setting,
-            c.arms,
-            c.difference.text(c.digits) if c.difference else "missing",
-            str(c.difference.n if c.difference else 0),
-        ]
-        for c in judgement.comparisons
-    ]
-    header = ["Setting", "Comparison", "Difference [95% interval]", "Seeds"]
+    """Return the comparisons that are begun, and count the others."""
+    rows = [[c.setting, c.arms, c.text(), c.limits() or NOTHING] for c in judgement.begun]
+    header = ["Setting", "Comparison", "Difference [95% interval]", "If undecided"]
+    caption, absent = f"Measured in profile {judgement.profile.name}.", len(judgement.comparisons) - len(rows)
+    if mixed := [c.arms for c in judgement.begun if c.mixes_hardware]:
+        caption += f" On mixed hardware: {listed(mixed)}."
+    caption += f" Comparisons not run: {absent}." * bool(absent)
+    width = 3 + any(row[3] != NOTHING for row in rows)
     title = f"{judgement.claim.text}: {judgement.verdict}"
-    return Table(judgement.claim.name, title, f"Measured in profile {judgement.profile.name}.", header, rows)
+    return Table(judgement.claim.name, title, caption, header[:width], [row[:width] for row in rows], keys=2)
 
 
-def plain_answer(results: Results) -> str:
-    """Say in a sentence for each model whether CBM beat conventional training."""
-    profile, sentences = results.design.request.profile, []
-    for arms in results.by_pair().values():
-        setting = arms_label(arms)
-        scores = [arms[name].values("accuracy") if name in arms else {} for name in ("cbm", "conventional")]
-        difference = paired_difference(*scores)
-        if difference is None:
-            sentences.append(f"{setting}: no answer without finished runs of both conventional and cbm.")
-            continue
-        points = f"{difference.mean:+.2f} points"
-        change = f"{setting}: CBM changed test accuracy by {points} against conventional training"
-        if difference.interval is None:
-            sentences.append(f"{change}; with one seed there is no interval, so add SEEDS before concluding.")
-            continue
-        answer = {1: "it helps", -1: "it hurts", 0: "these runs cannot tell whether it helps"}[
-            difference.sign
-        ]
-        if arms["cbm"].errors or arms["conventional"].errors:
-            answer = "some runs failed, so there is no verdict"
-        elif not profile.evidence:
-            answer = f"the {profile.name} profile is too short for a verdict; use PROFILE=cpu or paper"
-        low, high = difference.interval
-        sentences.append(
-            f"{change} (95% interval {low:+.2f} to {high:+.2f}, {difference.n} paired seeds): {answer}."
-        )
-    return "\n".join(sentences)
+def conclusion(results: Results) -> str:
+    """Say in a few sentences what an experiment's runs mean."""
+    design, profile = results.design, results.design.request.profile
+    if not results.records and not results.paused_records:
+        return f"No run has a result yet, so there is nothing to conclude; {command_of(design)} makes them."
+    if not profile.evidence:
+        return f"The {profile.name} profile gives no verdict. {profile.note}"
+    lines = [f"{j.claim.text}: {j.verdict} ({j.evidence})." for j in judge([results]) if j.begun]
+    comparisons = [comparison for comparison in against_baselines(results) if comparison.difference]
+    groups = {
+        "Better than the baseline": 1,
+        "Worse than the baseline": -1,
+        "Not told apart from the baseline": 0,
+    }
+    several = len({comparison.setting for comparison in comparisons}) > 1
+    for opening, outcome in groups.items():
+        found = [c for c in comparisons if c.complete and c.outcome == outcome]
+        names = [_outcome_text(comparison, several) for comparison in found[:6]]
+        lines += [
+            f"{opening}: {'; '.join(names)}{f'; and {len(found) - 6} more' * (len(found) > 6)}."
+        ] * bool(found)
+    if results.paused_records:
+        lines.append("Paused runs give no verdict.")
+    lines += [*what_is_lacking(results)[:1], *departures(design), *idle_arms(results)]
+    return " ".join([*lines, f"This is the {profile.name} profile. {profile.note}"])
+
+
+def _outcome_text(comparison: Comparison, with_setting: bool) -> str:
+    assert comparison.first and comparison.difference
+    size = f"{comparison.difference.mean:+.{comparison.digits}f} {metric_named(comparison.metric).unit}"
+    where = f" on {comparison.setting}" * with_setting
+    return f"{comparison.first.cell.arm.label}{where} ({size}, {comparison.count})"
 
 
 def _sweep_has_one_point(results: Results) -> bool:
     # One point of each sweep is Table 2's own run, which says nothing of other settings.
-    points = {result.cell.arm.sweep_value for result in results.cells if result.finished} - {None}
+    points = {repr(r.cell.arm.sweep_point) for r in results.cells if r.finished and r.cell.arm.sweep_point}
     return results.design.experiment.sweep is not None and len(points) < 2
 
 
-def _comparisons(claim: Claim, results: Results) -> list[Comparison]:
-    metric, found = results.metrics[0], []
-    for arms in results.by_pair().values():
-        setting = arms_label(arms)
-        for pair in claim.pairs:
-            others = [name for name in arms if name not in (*pair, *claim.leave_out)]
-            for names in product(*[others if name == "*" else [name] for name in pair]):
-                if not all(name in arms for name in names):
-                    found.append(Comparison(setting, " against ".join(names), None, False))
-                    continue
-                first, second = (arms[name] for name in names)
-                difference = paired_difference(first.values(metric), second.values(metric))
-                label = f"{first.cell.arm.label} against {second.cell.arm.label}"
-                complete = first.status == second.status == "complete"
-                found.append(Comparison(setting, label, difference, complete, METRICS[metric].digits))
+def _is_about(claim: Claim, arms: dict[str, ConditionResult]) -> bool:
+    pair = next(iter(arms.values())).cell.pair
+    return all(
+        not patterns or any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+        for name, patterns in zip(pair, (claim.models, claim.datasets), strict=True)
+    )
+
+
+def _comparisons(claim: Claim, arms: dict[str, ConditionResult], results: Results) -> list[Comparison]:
+    metric, published, found = claim.metric or results.metrics[0], Published(results.design), []
+    for pair in claim.pairs:
+        others = [name for name in arms if name not in (*pair, *claim.leave_out)]
+        for first, second in product(*[others if name == "*" else [name] for name in pair]):
+            if first in arms and second in arms:
+                both = arms[first], arms[second]
+                found.append(compare(*both, metric, published, planned_seeds(*both)))
+            elif first in arms and second in published.quoted():
+                found.append(_against_quoted(arms[first], second, metric, published))
+            else:
+                found.append(Comparison(arms_label(arms), f"{first} against {second}", None, False))
     return found
+
+
+def _against_quoted(result: ConditionResult, method: str, metric: str, published: Published) -> Comparison:
+    """A quoted figure has no runs, so it counts as exact."""
+    seeds, figure = (
+        planned_seeds(result, result),
+        published.quoted()[method].get(result.cell.dataset.name, {}),
+    )
+    difference = paired_difference(
+        scores(result, metric), dict.fromkeys(seeds, figure[metric]) if metric in figure else {}
+    )
+    return Comparison(
+        arms_label({"": result}),
+        f"{result.cell.arm.label} against {method.upper()}'s quoted figure",
+        difference,
+        difference is not None and difference.n == len(seeds),
+        metric_named(metric).digits,
+        metric,
+        len(seeds),
+        first=result,
+    )

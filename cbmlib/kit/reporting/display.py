@@ -1,16 +1,18 @@
 """Showing and saving a notebook's tables and plots."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
-from IPython.display import display
-
 from cbmlib.kit.reporting.formats import Table
+from cbmlib.kit.reporting.remedies import short_path
 from cbmlib.kit.reporting.style import Plot
 
 
 def show(*items: Table | Plot, terminal: bool = False) -> None:
     """Display `items`. With `terminal`, a table is also printed when `cbm run` drives the notebook."""
+    from IPython.display import display  # A command that shows nothing does not wait for it.
+
     for item in items:
         if terminal and isinstance(item, Table) and os.environ.get("CBM_HEADLESS"):
             print(item.text(), flush=True)
@@ -21,6 +23,9 @@ def show(*items: Table | Plot, terminal: bool = False) -> None:
 def export(folder: Path, *items: Table | Plot) -> None:
     for item in items:
         item.save(folder)
+    announce(folder, items)
+
+
+def announce(folder: Path, items: Iterable[Table | Plot], *files: str) -> None:
     names = [f"{item.name}.{{{'csv,md,tex' if isinstance(item, Table) else 'png,pdf'}}}" for item in items]
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    print(f"\nWrote in {shown}: {', '.join(names)}", flush=True)
+    print(f"\nWrote in {short_path(folder)}: {', '.join([*names, *files])}", flush=True)

@@ -2,33 +2,16 @@
 
 import html
 import re
-import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
+from cbmlib.kit.reporting.latex import Entry, Typeset, one_line, table_source
+from cbmlib.kit.reporting.latex import latex_text as latex_text
 from cbmlib.kit.support.files import write_text
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: "{" + character + "}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "–": "--",
-}
-# With booktabs and graphicx the table looks its best; these let it compile without them.
-_LATEX_FALLBACKS = (
-    r"\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}"
-    r"\providecommand{\bottomrule}{\hline}\providecommand{\resizebox}[3]{#3}"
-)
-_LATEX_FITTING_CHARACTERS = 70
+NOTHING = "–"
 
 
 @dataclass(frozen=True)
@@ -39,15 +22,16 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     frame: pd.DataFrame | None = None  # the numbers behind the text, for the CSV
+    keys: int = 1  # leading columns that name a row
+    typeset: Typeset | None = None  # its form in a paper, where that is another
 
     def text(self) -> str:
-        widths = self._widths()
-        lines = [self.header, ["-" * width for width in widths], *self.rows]
-        body = [
-            "  ".join(_one_line(c).ljust(w) for c, w in zip(line, widths, strict=True)).rstrip()
-            for line in lines
-        ]
-        return "\n".join(["", self.title, *body, self.caption])
+        lines = [[one_line(cell) for cell in line] for line in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        to_the_left = [f"{{:<{width + 1}}}".format for width in widths]
+        body = pd.DataFrame(lines).to_string(index=False, header=False, formatters=to_the_left)
+        return "\n".join(["", self.title, *map(str.rstrip, body.split("\n")), self.caption])
 
     def markdown(self) -> str:
         header, *rows = [
@@ -55,21 +39,31 @@ class Table:
         ]
         rule = "|" + " --- |" * len(self.header)
         return "\n".join(
-            [f"**{markdown_text(self.title)}**", "", header, rule, *rows, "", markdown_text(self.caption), ""]
+            [
+                f"**{markdown_text(self.title)}**",
+                "",
+                header,
+                rule,
+                *rows,
+                "",
+                markdown_prose(self.caption),
+                "",
+            ]
         )
 
+    def html(self) -> str:
+        """Return the bare <table>."""
+        frame = pd.DataFrame(self.rows, columns=self.header)
+        with pd.option_context("display.max_colwidth", None):
+            return str(frame.to_html(index=False, border=0, justify="left"))
+
     def latex(self) -> str:
-        header, *rows = [" & ".join(map(latex_text, line)) + r" \\" for line in (self.header, *self.rows)]
-        tabular = [rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\toprule", header, r"\midrule", *rows]
-        tabular += [r"\bottomrule", r"\end{tabular}"]
-        if sum(self._widths()) + 2 * len(self.header) > _LATEX_FITTING_CHARACTERS:
-            tabular = [r"\resizebox{\linewidth}{!}{%", *tabular, "}"]
-        title = re.sub(r"^(Table|Figure) \d+: (.)", lambda match: match[2].upper(), self.title).rstrip(".")
-        title += "" if title.endswith("?") else "."
-        caption = rf"\caption{{{latex_text(title)} {latex_text(self.caption)}}}"
-        return "\n".join(
-            [r"\begin{table}", _LATEX_FALLBACKS, r"\centering\small", caption, *tabular, r"\end{table}", ""]
-        )
+        if self.typeset:
+            return table_source(self.name, self.title, self.typeset)
+        table = self.without_constant_keys()
+        rows = [[Entry(cell) for cell in row] for row in table.rows]
+        plain = Typeset(table.caption, [("", heading) for heading in table.header], rows, table.keys)
+        return table_source(self.name, self.title, plain)
 
     def csv(self) -> str:
         frame = pd.DataFrame(self.rows, columns=self.header) if self.frame is None else self.frame
@@ -83,42 +77,37 @@ class Table:
         for suffix, text in (("csv", self.csv()), ("md", self.markdown()), ("tex", self.latex())):
             write_text(folder / f"{self.name}.{suffix}", text)
 
-    def _repr_html_(self) -> str:
-        def row(cells: list[str], tag: str) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+    def without_constant_keys(self) -> "Table":
+        """Move what all rows share, such as their model, to the caption."""
+        constant = [i for i in range(self.keys - 1) if len({row[i] for row in self.rows}) == 1]
+        if not constant:
+            return self
+        header, *rows = [
+            [cell for i, cell in enumerate(line) if i not in constant] for line in (self.header, *self.rows)
+        ]
+        caption = f"{', '.join(self.rows[0][i] for i in constant)}. {self.caption}"
+        return replace(self, caption=caption, header=header, rows=rows, keys=self.keys - len(constant))
 
-        body = row(self.header, "th") + "".join(row(cells, "td") for cells in self.rows)
-        parts = f"<b>{html.escape(self.title)}</b><table>{body}</table><p>{html.escape(self.caption)}</p>"
+    def _repr_html_(self) -> str:
+        parts = f"<b>{html.escape(self.title)}</b>{self.html()}<p>{html_prose(self.caption)}</p>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{parts}</div>'
 
     def __repr__(self) -> str:
         return self.text()
 
-    def _widths(self) -> list[int]:
-        return [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
-
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]|~$])", r"\\\1", html.escape(_one_line(text), quote=False))
+    return re.sub(r"([\\`*_\[\]|~$])", r"\\\1", html.escape(one_line(text), quote=False))
 
 
-def latex_text(text: str) -> str:
-    def spelled(character: str) -> str:
-        # pdflatex stops at characters that its default fonts lack.
-        base, *accents = list(unicodedata.normalize("NFD", character))
-        known = (
-            base.isascii()
-            and len(accents) < 2
-            and "\N{COMBINING OGONEK}" not in accents
-            and ord(character) < 0x180
-        )
-        return character if known or character in "ßæÆøØœŒłŁ" else f"(U+{ord(character):04X})"
-
-    return "".join(_LATEX.get(character) or spelled(character) for character in _one_line(text))
+def markdown_prose(text: str) -> str:
+    """Escape `text`, but keep its `commands` as code."""
+    parts = re.split(r"(`[^`]+`)", one_line(text))
+    return "".join(part if number % 2 else markdown_text(part) for number, part in enumerate(parts))
 
 
-def _one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f]", " ", text)
+def html_prose(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
 
 
 def _never_a_formula(value: object) -> object:

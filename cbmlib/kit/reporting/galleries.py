@@ -23,7 +23,11 @@ _LEAST_CONFIDENCE = 0.25
 @styled()
 def arms_figure(name: str, rows: Mapping[str, Sequence[tuple[int, np.ndarray, dict[str, float]]]]) -> Plot:
     """Draw `cbmlib.kit.experiments.preview.preview`: one training image under each arm, over the epochs."""
-    figure, axes = panels(len(rows), max(map(len, rows.values())), (1.45, 1.3))
+    figure, axes = panels(len(rows) or 1, max(map(len, rows.values()), default=1) or 1, (1.45, 1.3))
+    if not any(rows.values()):
+        for axis in axes.flat:
+            axis.set_axis_off()
+        figure.text(0.5, 0.5, "No picture: the data is not at hand.", ha="center", color="0.4")
     for number, (label, views) in enumerate(rows.items()):
         axes[number, 0].set_ylabel(textwrap.fill(label, 16), fontsize=8)
         for axis, (epoch, picture, applied) in zip(axes[number], views, strict=False):

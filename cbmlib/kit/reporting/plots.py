@@ -1,159 +1,222 @@
-"""Plots of measured results."""
+"""Plots of measured results. Each takes `ax`: an Axes to draw on, or one for each panel."""
 
-import math
-from collections.abc import Iterator
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import torch
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cbmlib.kit.experiments.arms import value_text
 from cbmlib.kit.experiments.results import ConditionResult, Results
-from cbmlib.kit.reporting.captions import METRICS, arms_label, provenance
+from cbmlib.kit.regimes import REGISTRY
+from cbmlib.kit.regimes.base import Panel
+from cbmlib.kit.reporting.captions import arms_label, pair_label, provenance, scored_on
+from cbmlib.kit.reporting.interval_plots import claims_plot as claims_plot
+from cbmlib.kit.reporting.interval_plots import differences_plot as differences_plot
+from cbmlib.kit.reporting.scores import confusion, first_classified, metric_named, scores
+from cbmlib.kit.reporting.sheet import Sheet, say
 from cbmlib.kit.reporting.statistics import mean_and_deviation
-from cbmlib.kit.reporting.style import BLACK, BLUE, ORANGE, Plot, line_style, panels, styled
-from cbmlib.selfpaced import self_paced_weights
+from cbmlib.kit.reporting.style import Plot, line_styles, styled
 
-_MOST_COLUMNS = 4
+Arms = dict[str, ConditionResult]
+_MOST_LABELLED_CLASSES, _MOST_MATRICES = 12, 6
 
 
 @styled()
-def learning_curves(results: Results) -> Plot:
-    metric = results.metrics[0]
-    figure, cells = _panel_for_each_pair(results, "Mean over seeds; bands span the seeds.")
-    lines: dict[str, Any] = {}
-    for axis, arms in cells:
-        for result in arms.values():
-            _draw_history(axis, result, metric)
-        axis.set(xlabel="Epoch", ylabel=f"Test {METRICS[metric].label.replace('Accuracy', 'accuracy')}")
-        lines |= {line.get_label(): line for line in axis.lines}
+def learning_curves(results: Results, ax: Any = None) -> Plot:
+    """Return each arm's score over the epochs, as far as its runs have got."""
+    metric, (pairs, sheet) = results.metrics[0], _sheet_of_pairs(results, ax)
+    styles = line_styles(result.cell.arm.name for result in results.cells)
+    for axis, arms in zip(sheet.axes, pairs, strict=True):
+        for name, result in arms.items():
+            _draw_history(axis, result, metric, label=result.cell.arm.label, **styles[name])
+        axis.set(xlabel="Epoch", ylabel=_score_label(results))
         if not axis.lines:
-            _legend_or_missing(axis)
-    if lines:
-        columns = 3 if len(figure.axes) < 3 else 6
-        figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=columns, fontsize=7.5)
-    return Plot(f"{results.design.experiment.name}_curves", figure)
+            say(axis, "not yet scored" if any(result.paused for result in arms.values()) else "not run")
+    sheet.legend()
+    note = "Mean over the seeds that have reached each epoch; bands span them."
+    name, title = f"{results.design.experiment.name}_curves", f"{_score_label(results)} by epoch"
+    return sheet.plot(name, title, f"{note} {provenance(results)}")
 
 
 @styled()
-def sweep_plot(results: Results) -> Plot:
-    """Return Figure 3, 4 or 5: accuracy against one of CBM's settings, over the baseline."""
-    sweep = results.design.experiment.sweep
-    assert sweep is not None
-    figure, cells = _panel_for_each_pair(results, "Mean ± deviation over seeds; dots are single runs.")
-    for axis, arms in cells:
-        points = [result for result in arms.values() if result.cell.arm.sweep_value is not None]
-        values = [list(result.values("accuracy").values()) for result in points]
-        if "conventional" in arms and (baseline := list(arms["conventional"].values("accuracy").values())):
-            mean, deviation = mean_and_deviation(baseline)
-            axis.axhline(mean, label="Conventional", **line_style("conventional"))
-            axis.axhspan(
-                mean - np.nan_to_num(deviation), mean + np.nan_to_num(deviation), color=BLACK, alpha=0.1, lw=0
-            )
-        if any(values):
-            means, deviations = zip(*map(mean_and_deviation, values), strict=True)
-            axis.errorbar(
-                range(len(points)),
-                means,
-                np.nan_to_num(deviations),
-                marker="o",
-                capsize=3,
-                label="CBM",
-                **line_style("cbm"),
-            )
-        for position, (result, runs) in enumerate(zip(points, values, strict=True)):
-            axis.plot([position] * len(runs), runs, ".", color=line_style("cbm")["color"], alpha=0.4)
-            if not runs:
-                axis.text(
-                    position,
-                    0.03,
-                    result.status,
-                    transform=axis.get_xaxis_transform(),
-                    rotation=90,
-                    ha="center",
-                    color="0.5",
-                )
-        axis.set_xticks(range(len(points)), [f"{result.cell.arm.sweep_value:g}" for result in points])
-        axis.set(xlabel=sweep.label, ylabel="Test accuracy (%)", xlim=(-0.5, max(len(points), 1) - 0.5))
-        _legend_or_missing(axis)
-    return Plot(results.design.experiment.name, figure)
+def sweep_plot(results: Results, ax: Any = None) -> Plot:
+    """Return the score against a swept setting, with a line for each arm and each value of the others."""
+    experiment, metric = results.design.experiment, results.metrics[0]
+    values: dict[str, dict[str, None]] = defaultdict(dict)
+    for result in results.cells:
+        for name, value in result.cell.arm.sweep_point.items():
+            values[name][value_text(value)] = None
+    setting = max(values, key=lambda name: len(values[name]), default="")
+    if experiment.sweep:
+        setting = experiment.sweep.setting.strip().lower()
+    ticks, (pairs, sheet) = list(values[setting]), _sheet_of_pairs(results, ax)
+    labels = {name: arm.label for name, arm in results.design.request.own.all_arms().items()}
 
+    def line_of(result: ConditionResult) -> tuple[str, str]:
+        arm = result.cell.arm
+        if setting not in arm.sweep_point:
+            return arm.name, arm.label
+        others = [f"{name}={value_text(value)}" for name, value in arm.sweep_point.items() if name != setting]
+        base = str(arm.swept_from)
+        return " ".join([base, *others]), ", ".join([labels.get(base, base), *others])
 
-@styled()
-def pacing_plot(results: Results) -> Plot:
-    """Return PSPD's weight functions and, from the records, its ages and the samples it admitted."""
-    pairs = results.by_pair()
-    noisy = any("pspd.corrupted_weight" in record.history[-1] for record in results.records)
-    figure, axes = panels(len(pairs), 3 + noisy, (3.3, 3), f"Means over seeds. {provenance(results)}")
-    for row, arms in zip(axes, pairs.values(), strict=True):
-        losses = torch.linspace(0, 1.5, 301)
-        for mode in ("hard", "soft"):
-            row[0].plot(
-                losses.numpy(),
-                self_paced_weights(losses, 1.0, mode).numpy(),
-                label=mode.capitalize(),
-                **line_style(f"pspd_{mode}"),
-            )
-        row[0].set(xlabel="Loss / age", ylabel="Weight", title="Weight functions")
-        paced = [
-            r for r in arms.values() if any("pspd.student_age" in x.history[-1] for x in r.finished.values())
-        ]
-        if paced:
-            shown = arms["pspd_soft"] if arms.get("pspd_soft") in paced else paced[0]
-            _draw_history(row[1], shown, "pspd.student_age", label="Student (λw)", color=BLUE)
-            _draw_history(row[1], shown, "pspd.teacher_age", label="Teacher (λφ)", color=ORANGE)
-            row[1].set_title(f"Ages applied, {shown.cell.arm.label}")
-            if noisy:
-                _draw_history(row[3], shown, "pspd.clean_weight", label="True labels", color=BLUE)
-                _draw_history(row[3], shown, "pspd.corrupted_weight", label="Corrupted labels", color=ORANGE)
-                row[3].set(xlabel="Epoch", ylabel="Mean weight", title=shown.cell.arm.label, ylim=(0, 1.05))
-        for result in paced:
-            _draw_history(row[2], result, "pspd.admitted")
-        row[1].set(xlabel="Epoch", ylabel="Age")
-        row[2].set(
-            xlabel="Epoch",
-            ylabel="Share of samples admitted",
-            title=arms_label(arms),
-            ylim=(0, 1.05),
-        )
-        for axis in row:
-            _legend_or_missing(axis)
-    return Plot("pspd", figure)
-
-
-def _panel_for_each_pair(
-    results: Results, note: str
-) -> tuple[Figure, Iterator[tuple[Any, dict[str, ConditionResult]]]]:
-    pairs = list(results.by_pair().values())
-    columns = min(len({dataset for _, dataset in results.by_pair()}), _MOST_COLUMNS)
-    columns = columns if columns > 1 else min(len(pairs), _MOST_COLUMNS)
-    figure, axes = panels(
-        math.ceil(len(pairs) / columns), columns, (3.8, 3.4), f"{note} {provenance(results)}"
+    styles = line_styles(line_of(result)[0] for result in results.cells)
+    for axis, arms in zip(sheet.axes, pairs, strict=True):
+        lines: dict[tuple[str, str], dict[int | None, list[float]]] = defaultdict(dict)
+        for result in arms.values():
+            point = result.cell.arm.sweep_point
+            position = ticks.index(value_text(point[setting])) if setting in point else None
+            lines[line_of(result)][position] = list(scores(result, metric).values())
+        for (name, label), runs in lines.items():
+            _draw_sweep_line(axis, runs, label, styles[name])
+        for position in range(len(ticks)):
+            if not any(runs.get(position) for runs in lines.values()):
+                look = {"rotation": 90, "ha": "center", "color": "0.4", "fontsize": 7}
+                axis.text(position, 0.03, "no result", transform=axis.get_xaxis_transform(), **look)
+        crowded = len(ticks) * max(map(len, ticks), default=0) > 36
+        axis.set_xticks(range(len(ticks)), ticks, **({"rotation": 35, "ha": "right"} if crowded else {}))
+        axis.set(xlabel=experiment.sweep.label if experiment.sweep else setting, ylabel=_score_label(results))
+        axis.set_xlim(-0.5, max(len(ticks), 1) - 0.5)
+    sheet.legend()
+    return sheet.plot(
+        experiment.name if experiment.sweep else f"{experiment.name}_sweep",
+        f"{_score_label(results)} by {experiment.sweep.label.lower() if experiment.sweep else setting}",
+        f"Mean ± deviation over seeds; dots are single runs. {provenance(results)}",
     )
-    for axis in axes.flat[len(pairs) :]:
-        axis.remove()
-    for axis, arms in zip(axes.flat, pairs, strict=False):
-        axis.set_title(arms_label(arms))
-    return figure, zip(axes.flat, pairs, strict=False)
+
+
+def applied_panels(results: Results) -> list[tuple[Panel, str, list[ConditionResult]]]:
+    """Return each panel that a regime declares and the runs fill, with its subtitle and arms."""
+    found = []
+    for arms in (pairs := results.by_pair()).values():
+        shown: dict[str, tuple[Panel, list[ConditionResult]]] = {}
+        for result in arms.values():
+            for regime in result.cell.arm.regimes:
+                for panel in REGISTRY[regime].panels:
+                    members = shown.get(panel.title, (panel, []))[1]
+                    if _entries(result, panel) and result not in members:
+                        shown[panel.title] = panel, [*members, result]
+        found += [(panel, arms_label(arms) * (len(pairs) > 1), members) for panel, members in shown.values()]
+    return found
+
+
+@styled()
+def applied_plot(results: Results, ax: Any = None) -> Plot:
+    """Return what the regimes really applied in each epoch, from the records."""
+    panels = applied_panels(results)
+    sheet = Sheet([f"{panel.title} {where}".strip() for panel, where, _ in panels] or [""], ax)
+    styles = line_styles(result.cell.arm.name for result in results.cells)
+    for axis, (panel, _, arms) in zip(sheet.axes, panels, strict=False):
+        kinds: dict[str, Any] = {}
+        for result in arms:
+            style = styles[result.cell.arm.name]
+            for entry, label in _entries(result, panel).items():
+                # The arm has the colour and the marker, and one of several values has the dashes.
+                dashes = kinds.setdefault(label, ("-", "--", ":", "-.")[len(kinds) % 4])
+                look = style | ({"linestyle": dashes} if len(panel.lines) > 1 else {})
+                name = result.cell.arm.label + f": {label}" * (len(panel.lines) > 1)
+                _draw_history(axis, result, entry, label=name, **look)
+        axis.set(xlabel="Epoch", ylabel=panel.unit)
+    if not panels:
+        say(sheet.axes[0], "nothing recorded")
+    sheet.legend()
+    name = f"{results.design.experiment.name}_applied"
+    return sheet.plot(
+        name, "What the regimes applied in each epoch", f"Means over seeds. {provenance(results)}"
+    )
+
+
+def pacing_plot(results: Results, ax: Any = None) -> Plot:
+    """Return `applied_plot` under its released file name."""
+    plot = applied_plot(results, ax)
+    return Plot("pspd", plot.figure, plot.caption, plot.title)
+
+
+@styled()
+def confusion_plot(results: Results, ax: Any = None) -> Plot:
+    """Return the first arms' confusion matrices, each row as shares of its true class."""
+    shown = [(r, record.classes) for r in results.cells if (record := first_classified([r]))][:_MOST_MATRICES]
+    several = len(results.by_pair()) > 1
+    titles = [r.cell.arm.label + f", {pair_label(r.cell)}" * several for r, _ in shown]
+    sheet = Sheet(titles or [""], ax, height=2.8)
+    for axis, (result, classes) in zip(sheet.axes, shown, strict=False):
+        counts = confusion(result)
+        shares = 100 * counts / counts.sum(1, keepdims=True).clip(1e-9)
+        axis.imshow(shares, cmap="Blues", vmin=0, vmax=100, interpolation="nearest")
+        axis.set(xlabel="Answer", ylabel="True class")
+        if len(classes) <= _MOST_LABELLED_CLASSES:
+            names = [name[:14] for name in classes]
+            axis.set_xticks(range(len(names)), names, rotation=90 * (sum(map(len, names)) > 24), fontsize=6.5)
+            axis.set_yticks(range(len(names)), names, fontsize=6.5)
+            for row, column in np.argwhere(shares >= (0 if len(classes) < 5 else 5)):
+                colour = "white" if shares[row, column] > 55 else "black"
+                look = {"ha": "center", "va": "center", "fontsize": 6, "color": colour, "in_layout": False}
+                axis.text(column, row, f"{shares[row, column]:.0f}", **look)
+    if not shown:
+        say(sheet.axes[0], "not run")
+    note = (
+        "Each row is in percent of its class's test samples, from white (0) to blue (100); means over seeds."
+    )
+    name = f"{results.design.experiment.name}_confusion"
+    return sheet.plot(name, "Confusion matrices", f"{note} {provenance(results)}")
+
+
+def _sheet_of_pairs(results: Results, ax: Any) -> tuple[list[Arms], Sheet]:
+    """Only a model and data set that has runs gets a panel."""
+    every = list(results.by_pair().values())
+    pairs = [arms for arms in every if any(r.finished or r.paused for r in arms.values())] or every[:1]
+    return pairs, Sheet(list(map(arms_label, pairs)), ax, most_columns=4 if len(pairs) in (7, 8, 12) else 3)
+
+
+def _score_label(results: Results) -> str:
+    named = metric_named(results.metrics[0])
+    return f"{scored_on(results).capitalize()} {named.phrase}{' (%)' * named.in_percent}"
+
+
+def _entries(result: ConditionResult, panel: Panel) -> dict[str, str]:
+    """Return the label of each entry of the arm's histories that belongs in `panel`."""
+    recorded = {name for r in (result.finished | result.paused).values() for e in r.history for name in e}
+    return {
+        f"{regime}.{name}": label
+        for regime in result.cell.arm.regimes
+        for declared in REGISTRY[regime].panels
+        for name, label in declared.lines.items()
+        if declared.title == panel.title and f"{regime}.{name}" in recorded
+    }
 
 
 def _draw_history(axis: Any, result: ConditionResult, name: str, **style: Any) -> None:
-    curves = [
-        [(e["epoch"], e[name]) for e in record.history if name in e] for record in result.finished.values()
-    ]
-    if not curves or not curves[0]:
+    by_epoch = defaultdict(list)
+    for record in (result.finished | result.paused).values():
+        for entry in record.history:
+            if name in entry:
+                by_epoch[entry["epoch"]].append(entry[name])
+    if not by_epoch:
         return
-    epochs, values = np.array(curves)[0, :, 0], np.array(curves)[:, :, 1]
-    style = style or {"label": result.cell.arm.label, **line_style(result.cell.arm.name)}
-    axis.plot(epochs, values.mean(0), marker="." if len(epochs) < 12 else None, **style)
-    axis.fill_between(epochs, values.min(0), values.max(0), color=style["color"], alpha=0.12, lw=0)
-    axis.xaxis.set_major_locator(MaxNLocator(integer=True))
+    epochs, values = zip(*sorted(by_epoch.items()), strict=True)
+    marked = list(range(len(epochs)))[:: -max(1, len(epochs) // 6)]
+    axis.plot(epochs, list(map(np.mean, values)), markevery=marked, linewidth=1.1, **style)
+    if any(len(some) > 1 for some in values):
+        axis.fill_between(
+            epochs, list(map(min, values)), list(map(max, values)), color=style["color"], alpha=0.1, lw=0
+        )
+    axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
-def _legend_or_missing(axis: Any) -> None:
-    handles = axis.get_legend_handles_labels()[0]
-    if handles:
-        axis.legend(fontsize=7 if len(handles) > 6 else 8)
-    else:
-        axis.text(0.5, 0.5, "missing", transform=axis.transAxes, ha="center", color="0.5")
+def _draw_sweep_line(
+    axis: Any, runs: dict[int | None, list[float]], label: str, style: dict[str, Any]
+) -> None:
+    if not any(runs.values()):
+        return
+    means, deviations = np.array([mean_and_deviation(values) for values in runs.values()]).T
+    deviations = np.nan_to_num(deviations)
+    if None in runs:  # The setting does not affect this arm.
+        axis.axhline(means[0], label=label, **style | {"marker": ""})
+        axis.axhspan(
+            means[0] - deviations[0], means[0] + deviations[0], color=style["color"], alpha=0.1, lw=0
+        )
+        return
+    axis.errorbar(list(runs), means, deviations, capsize=2, label=label, **style)
+    for position, values in runs.items():
+        axis.plot([position] * len(values), values, ".", color=style["color"], alpha=0.4, markersize=3)

@@ -1,12 +1,17 @@
 """The paper's figures, from `params/published.yaml`."""
 
-from typing import NamedTuple
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.design import Condition, Design
+from cbmlib.kit.experiments.params import Arm
 from cbmlib.kit.models import LABELS
 from cbmlib.kit.support.project import kit_file
 from cbmlib.kit.support.text import read_yaml
+
+PAPER = "Jarcă, Croitoru and Ionescu, “CBM: Curriculum by Masking”, ECAI 2024"
 
 
 class PublishedScore(NamedTuple):
@@ -15,35 +20,59 @@ class PublishedScore(NamedTuple):
     setting: str  # the paper's model and data set where they are not the cell's, else ""
 
 
+class Gain(NamedTuple):
+    size: float
+    setting: str  # the paper's model and data set
+    same_data: bool
+
+
 class Published:
     def __init__(self, design: Design) -> None:
         self.design = design
-        self._figures = read_yaml(kit_file("params/published.yaml"))
+        path = kit_file("params/published.yaml")
+        self._figures = _read(path, path.stat().st_mtime_ns)
 
     def score_for(self, cell: Condition, metric: str) -> PublishedScore | None:
-        """Return the cell's published figure, or that of the setting it stands in for."""
-        experiment = self.design.experiment
-        if experiment.sweep or experiment.search or experiment.name in ("compare", "pspd"):
+        """Return the cell's published figure, or that of the model it stands in for, on the same data."""
+        experiment, (own_model, dataset) = self.design.experiment, cell.pair
+        if experiment.sweep or not experiment.datasets or cell.recipe.evaluate_on != "test":
             return None
-        for model, dataset in (cell.pair, self._paper_pair(cell)):
-            figures = self._figures.get(metric, {}).get(model, {}).get(dataset, {})
-            if figure := figures.get(cell.arm.published_as or cell.arm.name):
-                other = (model, dataset) != cell.pair
-                return PublishedScore(
-                    figure[0], figure[1], f"{LABELS[model]}, {CATALOG[dataset].label}" if other else ""
-                )
+        for model in (own_model, *self.design.stands_in_for.get(own_model, [])):
+            figure = self.of(metric, model, dataset).get(_name(cell.arm))
+            if figure and (model in experiment.models or model == own_model):
+                return PublishedScore(*figure[:2], "" if model == own_model else _setting(model, dataset))
         return None
 
     beside = score_for  # Its released name.
+
+    def of(self, metric: str, model: str, dataset: str) -> dict[str, tuple[float, float]]:
+        """Return the mean and deviation of each arm that the paper has there."""
+        return dict(self._figures.get(metric, {}).get(model, {}).get(dataset, {}))
+
+    def gain(self, first: Condition, second: Condition, metric: str) -> Gain | None:
+        """Return the paper's difference between two arms, in the nearest setting that has both."""
+        experiment, by_model = self.design.experiment, self._figures.get(metric, {})
+        for dataset in (first.pair[1], *experiment.datasets, *CATALOG):
+            for model in (first.pair[0], *experiment.models):
+                figures = by_model.get(model, {}).get(dataset, {})
+                if _name(first.arm) in figures and _name(second.arm) in figures:
+                    size = figures[_name(first.arm)][0] - figures[_name(second.arm)][0]
+                    return Gain(size, _setting(model, dataset), dataset == first.pair[1])
+        return None
 
     def quoted(self) -> dict[str, dict[str, dict[str, float]]]:
         """Return other papers' figures for this table, by method, data set and metric."""
         return dict(self._figures.get("quoted", {}).get(self.design.experiment.name, {}))
 
-    def _paper_pair(self, cell: Condition) -> tuple[str, str]:
-        experiment, stands_in_for = self.design.experiment, self.design.stands_in_for
-        model, dataset = (
-            name if name in papers else stands_in_for.get(name, [name])[0]
-            for name, papers in zip(cell.pair, (experiment.models, experiment.datasets), strict=True)
-        )
-        return model, dataset
+
+@lru_cache(maxsize=4)
+def _read(path: Path, version: int) -> dict[str, Any]:
+    return read_yaml(path)
+
+
+def _name(arm: Arm) -> str:
+    return arm.published_as or arm.name
+
+
+def _setting(model: str, dataset: str) -> str:
+    return f"{LABELS.get(model, model)}, {CATALOG[dataset].label if dataset in CATALOG else dataset}"

@@ -13,8 +13,9 @@ from cbmlib.kit.experiments.identity import stored_results, with_stored_pairs
 from cbmlib.kit.experiments.params import load_experiments
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import Results
-from cbmlib.kit.reporting import method_plots, plots, tables
+from cbmlib.kit.reporting import method_plots, tables
 from cbmlib.kit.reporting.claims import claims_table, comparisons_table, judge
+from cbmlib.kit.reporting.exhibits import exhibits as exhibits
 from cbmlib.kit.reporting.formats import Table, markdown_text
 from cbmlib.kit.reporting.settings_tables import hyperparameter_table
 from cbmlib.kit.reporting.style import Plot
@@ -37,23 +38,11 @@ img {{ max-width: 100%; zoom: .7 }} h2 {{ margin-top: 2.5rem }}
 
 def gather(request: Request) -> list[Results]:
     """Return every experiment on the known data sets, with whatever the store holds for it."""
-    records = list(Store(request.output / "runs").records().values())
+    records = list(Store(request.output / "runs").everything())
     designs = [
         make_design(name, request) for name, experiment in load_experiments().items() if experiment.datasets
     ]
     return [stored_results(with_stored_pairs(design, records), records) for design in designs]
-
-
-def exhibits(results: Results) -> list[Table | Plot]:
-    """Return what an experiment's notebook exports, less the pictures that need its data."""
-    experiment = results.design.experiment
-    found: list[Table | Plot] = [tables.results_table(results)]
-    if len(experiment.arms) > 1 or experiment.sweep:
-        found.append(tables.tests_table(results))
-    if experiment.name == "table3":
-        found.append(tables.classes_table(results))
-    found.append(plots.sweep_plot(results) if experiment.sweep else plots.learning_curves(results))
-    return [*found, plots.pacing_plot(results)] if experiment.name == "pspd" else found
 
 
 def write_report(request: Request, experiments: list[Results]) -> list[Path]:

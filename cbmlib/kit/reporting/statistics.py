@@ -1,18 +1,25 @@
-"""Two tests of a difference between regimes: over test images, and over seeds."""
+"""Tests of a difference between regimes: over seeds, over test images, and over both."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from cbmlib.kit.experiments.results import ConditionResult
 
+_POWER, _MOST_SEEDS = 0.8, 10_000
+
 
 @dataclass(frozen=True)
 class Difference:
     mean: float
     n: int
-    interval: tuple[float, float] | None  # 95%; None with one seed
+    interval: tuple[float, float] | None  # 95%; None with one seed, or seeds that do not vary
+    p: float = math.nan  # two-sided, over seeds
+    deviation: float = math.nan  # of the seeds' differences
+    test_error: float = 0.0  # the standard error that more seeds do not shrink, where it is counted
 
     @property
     def sign(self) -> int:
@@ -22,27 +29,65 @@ class Difference:
 
     def text(self, digits: int = 2) -> str:
         if self.interval is None:
-            return f"{self.mean:+.{digits}f} (one seed: no interval)"
+            return f"{self.mean:+.{digits}f} ({'one seed' if self.n == 1 else 'no spread'}: no interval)"
         return f"{self.mean:+.{digits}f} [{self.interval[0]:+.{digits}f}, {self.interval[1]:+.{digits}f}]"
+
+    def seeds_to_decide(self, gain: float) -> int | None:
+        """Return the seeds with which a true `gain` clears zero four times in five; None if none do."""
+        n = np.arange(2, _MOST_SEEDS)
+        over_seeds = (special.stdtrit(n - 1, 0.975) + special.stdtrit(n - 1, _POWER)) / np.sqrt(n)
+        over_samples = special.ndtri(0.975) + special.ndtri(_POWER)
+        enough = n[np.hypot(over_seeds * self.deviation, over_samples * self.test_error) <= abs(gain)]
+        return int(enough[0]) if len(enough) else None
 
 
 def mean_and_deviation(values: list[float]) -> tuple[float, float]:
     """Return the mean and the sample deviation; NaN where there are too few values."""
-    return float(np.mean(values)) if values else np.nan, float(np.std(values, ddof=1)) if len(
-        values
-    ) > 1 else np.nan
+    mean = float(np.mean(values)) if values else math.nan
+    return mean, float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
 
 
 def paired_difference(first: dict[int, float], second: dict[int, float]) -> Difference | None:
     """Return first minus second over the seeds that both have, with Student's t interval."""
-    differences = [first[seed] - second[seed] for seed in first if seed in second]
-    if not differences:
+    seeds = [seed for seed in first if seed in second]
+    if not seeds:
         return None
-    (mean, deviation), n = mean_and_deviation(differences), len(differences)
-    if n == 1:
-        return Difference(mean, n, None)
-    margin = float(special.stdtrit(n - 1, 0.975) * deviation / np.sqrt(n))
-    return Difference(mean, n, (mean - margin, mean + margin))
+    mean, deviation = mean_and_deviation([first[seed] - second[seed] for seed in seeds])
+    # On a small test set seeds can agree by chance, which is no proof of an exact difference.
+    if not deviation > 1e-9:
+        return Difference(mean, len(seeds), None, deviation=deviation)
+    from scipy.stats import ttest_rel  # Slow to import, and not needed while runs are paused or missing.
+
+    test = ttest_rel([first[seed] for seed in seeds], [second[seed] for seed in seeds])
+    low, high = test.confidence_interval()
+    return Difference(mean, len(seeds), (float(low), float(high)), float(test.pvalue), deviation)
+
+
+def with_test_set(difference: Difference, gains: np.ndarray, weight: float) -> Difference:
+    """Widen an interval over seeds by what another test set of this size could give.
+
+    `gains` is (seeds, samples): what each sample adds to the difference, at most `weight` either way.
+    """
+    if difference.n < 2:
+        return difference
+    # One imagined win and one loss (Bonett and Price, 2012) keep a few agreeing samples from looking certain.
+    by_sample = np.append(gains.mean(0), (weight, -weight))
+    variance, count = by_sample.var(ddof=1), len(by_sample)
+    over_samples = special.stdtrit(count - 1, 0.975) * math.sqrt(variance / count)
+    over_seeds = difference.interval[1] - difference.mean if difference.interval else 0
+    margin = math.hypot(over_seeds, over_samples)
+    passing = gains.var(0, ddof=1).mean() / difference.n
+    lasting = max(variance - passing, 2 * weight**2 / count)
+    interval = (difference.mean - margin, difference.mean + margin)
+    return replace(difference, interval=interval, test_error=math.sqrt(lasting / count))
+
+
+def holm_adjusted(p_values: Sequence[float]) -> list[float]:
+    """Return Holm's step-down p-values. A NaN is no test, and stays NaN."""
+    adjusted = np.array(p_values, dtype=float)
+    order = np.argsort(adjusted)[: np.count_nonzero(~np.isnan(adjusted))]
+    adjusted[order] = np.maximum.accumulate(adjusted[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return list(map(float, adjusted))
 
 
 def cochran_q(correct: np.ndarray) -> tuple[float, float]:

@@ -3,16 +3,20 @@
 import io
 import textwrap
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
+from cbmlib.kit.reporting.latex import caption_and_label
 from cbmlib.kit.support.files import atomic_write
 
 # Okabe and Ito's palette, and three of Paul Tol's muted one.
@@ -27,7 +31,8 @@ BLACK, ORANGE, SKY, GREEN, BLUE, VERMILION, PURPLE = (
 )
 INDIGO, OLIVE, WINE = "#332288", "#999933", "#882255"
 
-_LINES = {
+_LONG_DASH, _DASH_DOTS = (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1))
+_LINES: dict[str, tuple[str, Any]] = {
     "conventional": (BLACK, "-"),
     "cbs": (ORANGE, "-"),
     "lscl": (SKY, "-"),
@@ -57,7 +62,29 @@ _LINES = {
     "pspd_soft": (INDIGO, "-"),
     "pspd_hard": (INDIGO, ":"),
     "cbm+pspd": (VERMILION, "-."),
+    "cutout": (GREEN, "--"),
+    "random_erasing": (SKY, "-."),
+    "hide_and_seek": (PURPLE, ":"),
+    "gridmask": (OLIVE, _LONG_DASH),
+    "cbm_shifted": (BLUE, _LONG_DASH),
+    "cbm_falling": (ORANGE, "--"),
+    "spl": (GREEN, ":"),
+    "superloss": (SKY, "--"),
+    "dihcl": (ORANGE, "-."),
+    "mixup": (PURPLE, "--"),
+    "mae": (SKY, _LONG_DASH),
+    "clmae": (GREEN, "-."),
+    "clmae_partner": (PURPLE, "-."),
+    "clmae_adversary": (ORANGE, ":"),
+    "mae_cbm": (VERMILION, _LONG_DASH),
 }
+# A variant keeps its arm's colour.
+_VARIANTS = {"_noisy": (0, (1, 2)), "_long": (0, (5, 1, 2, 1))}
+_COLOURS = (BLUE, GREEN, ORANGE, PURPLE, SKY, INDIGO, OLIVE, WINE, VERMILION)
+_DASHES = ("-", "--", "-.", ":", _LONG_DASH, _DASH_DOTS)
+_MARKERS = "osD^vPX*<>hp"
+# In inches: a column of a two-column article, and both.
+COLUMN, PAGE = 3.3, 6.9
 _SETTINGS: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -83,30 +110,91 @@ def styled() -> Iterator[None]:
 class Plot:
     name: str  # of its files
     figure: Figure
+    caption: str = ""  # under the picture in a PNG; a PDF leaves it to the paper, and has it as its subject
+    title: str = ""
+
+    @property
+    def dpi(self) -> int:
+        return 200 if self.figure.get_figwidth() <= PAGE and self.caption else 150
 
     def png(self, dpi: int = 150) -> bytes:
-        buffer = io.BytesIO()
+        return self._png(dpi, {})
+
+    def save(self, folder: Path, stamp: str = "") -> None:
+        """Write the PNG and the PDF, unless both carry `stamp`, a digest of all that they are drawn from."""
+        paths = [folder / f"{self.name}.{suffix}" for suffix in ("png", "pdf")]
+        if stamp and all(path.is_file() and stamp.encode() in path.read_bytes() for path in paths):
+            return
+        with atomic_write(paths[0]) as file:
+            file.write(self._png(self.dpi, {"Comment": stamp} if stamp else {}))
+        about = {"Title": self.title, "Subject": self.caption, "Keywords": stamp}
+        metadata = {"CreationDate": None} | {name: text for name, text in about.items() if text}
+        # The PNG has just laid it out, which is half of the work.
+        engine = self.figure.get_layout_engine()
+        try:
+            self.figure.set_layout_engine("none")
+            with styled(), atomic_write(paths[1]) as file:
+                self.figure.savefig(file, format="pdf", metadata=metadata)
+        finally:
+            self.figure.set_layout_engine(engine)
+
+    def latex(self) -> str:
+        """Return a figure environment that shows the PDF, with its caption and label. It needs graphicx."""
+        environment = "figure*" if self.figure.get_figwidth() > COLUMN else "figure"
+        graphic = rf"\includegraphics[width=\linewidth]{{{self.name}.pdf}}"
+        lines = [
+            rf"\begin{{{environment}}}[t]",
+            graphic,
+            *caption_and_label("fig", self.name, self.title, self.caption),
+        ]
+        return "\n".join([*lines, rf"\end{{{environment}}}", ""])
+
+    def _png(self, dpi: int, metadata: dict[str, str]) -> bytes:
+        buffer, (width, height) = io.BytesIO(), self.figure.get_size_inches()
+        lines = textwrap.wrap(self.caption.replace("`", ""), int(width * _CAPTION_CHARACTERS_PER_INCH))
         with styled():
-            self.figure.savefig(buffer, format="png", dpi=dpi)
+            text = self.figure.text(
+                0.02, 0, "\n".join(lines), va="top", fontsize=6.5, color="0.3", in_layout=False
+            )
+            try:
+                box = Bbox([[0, -0.11 * len(lines) - 0.05], [width, height]]) if lines else None
+                self.figure.savefig(buffer, format="png", dpi=dpi, bbox_inches=box, metadata=metadata)
+            finally:
+                text.remove()
         return buffer.getvalue()
 
-    def save(self, folder: Path) -> None:
-        with atomic_write(folder / f"{self.name}.png") as file:
-            file.write(self.png())
-        with styled(), atomic_write(folder / f"{self.name}.pdf") as file:
-            self.figure.savefig(file, format="pdf", metadata={"CreationDate": None})
-
     def _repr_png_(self) -> bytes:
-        return self.png(dpi=100)
+        return self.png(dpi=140 if self.caption else 100)
 
 
 def line_style(arm: str) -> dict[str, Any]:
+    for suffix, dashes in _VARIANTS.items():
+        if arm.endswith(suffix) and arm not in _LINES:
+            return line_style(arm.removesuffix(suffix)) | {"linestyle": dashes}
     others = (ORANGE, SKY, GREEN, BLUE, PURPLE, INDIGO, OLIVE, WINE)
-    colour, dashes = _LINES.get(arm) or (
-        others[zlib.crc32(arm.encode()) % len(others)],
-        (0, (4, 1, 1, 1, 1, 1)),
-    )
+    colour, dashes = _LINES.get(arm) or (others[zlib.crc32(arm.encode()) % len(others)], _DASH_DOTS)
     return {"color": colour, "linestyle": dashes}
+
+
+def line_styles(arms: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Return a style for each arm of one plot. No two are alike, and the kit's arms keep their own."""
+
+    def is_the_kits(arm: str) -> bool:
+        return any(arm.removesuffix(suffix) in _LINES for suffix in _VARIANTS)
+
+    markers = dict(zip(dict.fromkeys(arms), cycle(_MARKERS), strict=False))
+    lines: dict[str, tuple[str, Any]] = {}
+    for arm in sorted(markers, key=lambda arm: not is_the_kits(arm)):
+        line = tuple(line_style(arm).values())
+        if not is_the_kits(arm) or line in lines.values():
+            colours, taken = Counter(colour for colour, _ in lines.values()), Counter(lines.values())
+            choices = [(colour, dashes) for dashes in _DASHES for colour in _COLOURS]
+            line = min(choices, key=lambda choice: (taken[choice], colours[choice[0]]))
+        lines[arm] = line
+    return {
+        arm: {"color": lines[arm][0], "linestyle": lines[arm][1], "marker": marker, "markersize": 3}
+        for arm, marker in markers.items()
+    }
 
 
 def panels(

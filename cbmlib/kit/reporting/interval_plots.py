@@ -1,0 +1,137 @@
+"""Differences drawn with their intervals, beside the published gains."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.lines import Line2D
+
+from cbmlib.kit.experiments.results import Results
+from cbmlib.kit.reporting.captions import listed, provenance
+from cbmlib.kit.reporting.claims import judge
+from cbmlib.kit.reporting.comparisons import Comparison, against_baselines
+from cbmlib.kit.reporting.scores import metric_named
+from cbmlib.kit.reporting.sheet import Sheet, say
+from cbmlib.kit.reporting.style import BLUE, ORANGE, Plot, styled
+
+_LINE, _MARGINS, _LETTERS = 0.155, 0.6, 56
+_KEYS: dict[str, dict[str, Any]] = {
+    "Measured, 95% interval": {"marker": "o", "color": BLUE, "markersize": 4},
+    "Unfinished: no verdict": {"marker": "o", "color": "0.45", "markerfacecolor": "white", "markersize": 4},
+    "Published": {
+        "marker": "D",
+        "color": ORANGE,
+        "markersize": 4.5,
+        "linestyle": "",
+        "markeredgecolor": "black",
+        "markeredgewidth": 0.4,
+    },
+}
+Groups = Mapping[str, Sequence[tuple[str, Comparison]]]
+
+
+@styled()
+def differences_plot(*results: Results, ax: Any = None) -> Plot:
+    """Return each arm minus its baseline, for one experiment or several."""
+    groups: dict[str, list[tuple[str, Comparison]]] = {}
+    for one in results:
+        for c in against_baselines(one):
+            if c.difference and c.first and c.second:
+                where = f"{one.design.experiment.name}, {one.design.request.profile.name}: " * (
+                    len(results) > 1
+                )
+                heading = f"{where}{c.setting}, against {c.second.cell.arm.label}"
+                groups.setdefault(heading, []).append((c.first.cell.arm.label, c))
+    name = f"{results[0].design.experiment.name}_differences" if len(results) == 1 else "differences"
+    caption = " ".join(["Paired by seed.", *dict.fromkeys(map(provenance, results))])
+    return _sheet(groups, ax).plot(name, "Each arm minus its baseline, with its 95% interval", caption)
+
+
+@styled()
+def claims_plot(*profiles: Sequence[Results], ax: Any = None) -> Plot:
+    """Return the comparisons behind each claim that has runs. Each argument is one profile's experiments."""
+    groups: dict[str, list[tuple[str, Comparison]]] = {}
+    notes = []
+    for experiments in profiles:
+        judgements = [judgement for judgement in judge(experiments) if judgement.begun]
+        for j in judgements:
+            where = f" ({j.profile.name} profile)" * (len(profiles) > 1)
+            groups[f"{j.claim.text}{where}: {j.verdict}"] = [(_short_label(c, j.begun), c) for c in j.begun]
+        if judgements:
+            profile, cells = judgements[0].profile, [c.first for j in judgements for c in j.begun if c.first]
+            hardware = sorted(r.hardware for cell in cells for r in (cell.finished | cell.paused).values())
+            settings = "; ".join(dict.fromkeys(c.setting for j in judgements for c in j.begun))
+            changed = ", with changed settings" * any(r.design.changed_settings for r in experiments)
+            notes.append(
+                f"Profile {profile.name}{changed}: {settings}; on {listed(hardware)}. {profile.note}"
+            )
+    notes.append(
+        "A published gain is from the paper's full protocol, and is drawn where it is for the same data."
+    )
+    title = "The differences behind each claim, beside the published gains"
+    return _sheet(groups, ax).plot("claims", title, " ".join(notes))
+
+
+def _short_label(comparison: Comparison, others: list[Comparison]) -> str:
+    label = comparison.arms.replace(" against ", " − ")
+    return label + f"; {comparison.setting}" * any(c.setting != comparison.setting for c in others)
+
+
+def _sheet(groups: Groups, ax: Any) -> Sheet:
+    headings = {heading: textwrap.wrap(heading, _LETTERS) for heading in groups}
+    labels = {
+        id(c): textwrap.wrap(f"{label} ({c.count.removeprefix('paused at ')})", 32)
+        for rows in groups.values()
+        for label, c in rows
+    }
+    lines = sum(len(text) + 0.4 for text in headings.values()) + sum(
+        0.3 + 0.75 * len(t) for t in labels.values()
+    )
+    sheet = Sheet([""], ax, height=_MARGINS + _LINE * max(lines, 4))
+    (axis,), ticks, used, y = sheet.axes, {}, set(), 0.0
+    for heading, rows in groups.items():
+        # A heading runs over the labels and the plot, from the figure's edge.
+        look = {"va": "top", "fontsize": 7, "weight": "bold", "in_layout": False, "zorder": 3}
+        look["bbox"] = {"facecolor": "white", "linewidth": 0, "pad": 1}
+        across = "axes fraction" if ax is not None else "figure fraction"
+        axis.annotate(
+            "\n".join(headings[heading]),
+            (0.012, y + 0.45),
+            xycoords=(across, "data"),
+            annotation_clip=False,
+            **look,
+        )
+        y += len(headings[heading]) + 0.4
+        for _, comparison in rows:
+            height = 0.3 + 0.75 * len(labels[id(comparison)])
+            ticks[y + height / 2] = "\n".join(labels[id(comparison)])
+            used |= _draw_comparison(axis, comparison, y + height / 2)
+            y += height
+    metrics = [metric_named(c.metric) for rows in groups.values() for _, c in rows]
+    axis.axvline(0, color="0.3", linewidth=0.7, zorder=1)
+    axis.set_yticks(list(ticks), list(ticks.values()), fontsize=6.5)
+    axis.tick_params(axis="y", length=0)
+    axis.spines["left"].set_visible(False)
+    axis.grid(axis="x", color="0.92", linewidth=0.6)
+    axis.set(ylim=(max(y, 1) + 0.2, 0), axisbelow=True)
+    axis.set_xlabel(f"Difference ({listed(m.unit for m in metrics)})" if metrics else "Difference")
+    if not groups:
+        say(axis, "no pair of runs yet")
+    for label in filter(used.__contains__, _KEYS):
+        axis.add_line(Line2D([], [], label=label, **_KEYS[label]))
+    sheet.legend()
+    return sheet
+
+
+def _draw_comparison(axis: Any, comparison: Comparison, y: float) -> set[str]:
+    """Return the keys of the legend that it uses."""
+    measured, unfinished, published = _KEYS
+    difference, kind = comparison.difference, measured if comparison.complete else unfinished
+    assert difference is not None
+    if difference.interval:
+        axis.plot(difference.interval, (y, y), color=_KEYS[kind]["color"], linewidth=1.3)
+    axis.plot(difference.mean, y, zorder=3, **_KEYS[kind])
+    if not comparison.published or not comparison.published.same_data:
+        return {kind}
+    axis.plot(comparison.published.size, y, **_KEYS[published])
+    return {kind, published}

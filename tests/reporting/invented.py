@@ -1,0 +1,41 @@
+"""Made-up records for the tests of reporting."""
+
+import numpy as np
+
+from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.experiments.identity import match, stored_results
+from cbmlib.kit.experiments.request import make_request
+from cbmlib.kit.store.record import PausedRecord, Record, Run, pack
+
+
+def record(cell, seed, score, data="x", labels=None, **fields):
+    """`score` is an accuracy, an array of predictions, a list of epochs' scores (paused) or None (failed)."""
+    run = Run(recipe=cell.recipe, regimes=cell.regimes, seed=seed, precision="fp32", inputs={"data": data})
+    fields = {"run": run, "profile": "any", "hardware": "CPU"} | fields
+    if score is None:
+        return Record(error="diverged", **fields)
+    if isinstance(score, list):
+        history = [{"epoch": n + 1} | ({"accuracy": s} if s else {}) for n, s in enumerate(score)]
+        return PausedRecord(history=history, **fields)
+    if isinstance(score, np.ndarray):
+        fields = {"classes": [f"class {n}" for n in range(labels.max() + 1)]} | fields
+        fields |= {"packed_predictions": pack(score), "packed_labels": pack(labels)}
+        score = 100 * float((score == labels).mean())
+    history = [{"epoch": cell.recipe.epochs, "accuracy": score}]
+    return Record(**{"history": history, "metrics": {"accuracy": score}} | fields)
+
+
+def records_for(design, scores, **fields):
+    return [
+        record(cell, seed, score, **fields)
+        for cell in design.cells
+        if cell.pair == design.cells[0].pair
+        for seed, score in enumerate(scores.get(cell.arm.name, []))
+    ]
+
+
+def invented(scores, profile="cpu", name="table2", data="x", labels=None, **request):
+    """Return results with `scores` by arm and seed, on the first model and data set."""
+    design = make_design(name, make_request(profile, **request))
+    records = records_for(design, scores, data=data, labels=labels)
+    return match(design, records, {}, lambda _: "fp32") if request else stored_results(design, records)
