@@ -14,53 +14,85 @@ STAMP := $(VENV)/.stamp
 CREATE := test -x "$(VENV)/bin/python" || $(PYTHON) -m venv "$(VENV)"
 PINS := --constraint constraints.txt
 endif
-BIN := "$(ENVIRONMENT)/bin"
+PY := "$(ENVIRONMENT)/bin/python"
+READY := $(STAMP)
+
+# Without such an environment, a Python that already has the libraries is used as it is, with no network.
+KIT_NEEDS := torch torchvision pydantic yaml filelock psutil sklearn pandas matplotlib papermill ipykernel chardet timm
+NEEDS_lab := jupyterlab ipywidgets anywidget
+NEEDS_lint := ruff mypy importlinter
+NEEDS_quick := pytest hypothesis statsmodels cv2 nibabel
+NEEDS_test := $(NEEDS_lab) $(NEEDS_lint) $(NEEDS_quick) nbval xdist monai ultralytics lightning
+NEEDS_bench := cv2
+NEEDS_gpu-check := cv2 pytest hypothesis
+NEEDS_slurm-test := pytest hypothesis submitit
+NEEDS := $(KIT_NEEDS) $(foreach goal,$(MAKECMDGOALS),$(NEEDS_$(goal)))
+HAS_ALL := import importlib.util, sys; print(all(map(importlib.util.find_spec, sys.argv[1:])))
+ifeq ($(wildcard $(STAMP))$(filter setup,$(MAKECMDGOALS))$(filter command,$(origin VENV)),)
+ifeq ($(shell $(PYTHON) -c '$(HAS_ALL)' $(NEEDS) 2>/dev/null),True)
+PY := $(PYTHON)
+READY :=
+export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+endif
+endif
 
 # Values reach the command through the environment, so that the shell never reads them as code.
-OPTIONS := PROFILE DATA RESULTS MODELS DATASETS REGIMES SEEDS PARAMS SET JOBS EXECUTOR
-$(foreach name,$(OPTIONS) RUN,$(eval export CBM_MAKE_$(name) := $$(value $(name)))$(eval unexport $(name)))
+OPTIONS := PROFILE DATA RESULTS MODELS DATASETS REGIMES SEEDS PARAMS SET JOBS EXECUTOR HOURS UNTIL_EPOCH SWEEP BASELINE
+$(foreach name,$(OPTIONS) RUN TARGET,$(eval export CBM_MAKE_$(name) := $$(value $(name)))$(eval unexport $(name)))
 export CBM_MAKE_VARIABLES := $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
+export CBM_MAKE_STARTED := $(shell date +%s)
 flag = $(if $(value $(1)),--$(2)="$$CBM_MAKE_$(1)")
 switch = $(if $(filter-out 0 false no False No,$($(1))),--$(2))
 FLAGS = $(call flag,PROFILE,profile) $(call flag,DATA,data) $(call flag,RESULTS,results) \
 	$(call flag,MODELS,models) $(call flag,DATASETS,datasets) $(call flag,REGIMES,regimes) \
 	$(call flag,SEEDS,seeds) $(call flag,PARAMS,params) $(call flag,SET,set) $(call flag,JOBS,jobs) \
-	$(call flag,EXECUTOR,executor) $(call switch,FORCE,force) $(call switch,SEARCH,search) \
-	$(call switch,SKIP_UNREADABLE,skip-unreadable)
-CBM = CBM_MAKE_PID=$$PPID exec $(BIN)/python -P -m cbmlib.kit.cli
+	$(call flag,EXECUTOR,executor) $(call flag,HOURS,hours) $(call flag,UNTIL_EPOCH,until-epoch) \
+	$(call flag,SWEEP,sweep) $(call flag,BASELINE,baseline) $(call switch,FORCE,force) \
+	$(call switch,SEARCH,search) $(call switch,SKIP_UNREADABLE,skip-unreadable) \
+	$(call switch,DRY_RUN,dry-run) $(call switch,KEEP_MODELS,keep-models)
+CBM = CBM_MAKE_PID=$$PPID exec $(PY) -P -m cbmlib.kit.cli
 
 EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 \
-	figure1 figure2 figure3 figure4 figure5 figure6 figure7 pspd compare augmentation report all
+	figure1 figure2 figure3 figure4 figure5 figure6 figure7 pspd compare augmentation occlusion curricula clmae \
+	augmentation_long vessels experiment report all
 
-.PHONY: help setup lab test lint bench gpu-check slurm-test rerun $(EXPERIMENTS)
+.PHONY: help setup lab test quick lint bench gpu-check slurm-test rerun status fetch $(EXPERIMENTS)
 .NOTPARALLEL:
 
 help:
 	@echo 'Experiments (a notebook each, run by papermill)'
 	@echo '  table1 ... table8, figure1 ... figure7   the tables and figures of the paper'
+	@echo '  occlusion, curricula, clmae              CBM beside Cutout and its kin, SPL and its kin, CL-MAE'
 	@echo '  augmentation, pspd                       CBM with crop and flip; self-paced distillation'
+	@echo '  augmentation_long, vessels               the same at 100 epochs; on real 3-D brain vessels'
 	@echo '  compare DATA=folder [SEARCH=1]           does CBM help on your own data?'
+	@echo '  experiment PARAMS=file.yaml              an experiment of your own'
 	@echo '  report                                   one page from the stored runs, without training'
-	@echo '  all                                      everything but compare, then the report'
+	@echo '  all                                      every table and figure under one plan, then the report'
 	@echo '  rerun RUN=key                            retrain a stored run and compare it with its record'
 	@echo 'Tools'
+	@echo '  status [TARGET=table2]   finished, running, paused, failed and missing runs, and the time left'
+	@echo '  fetch [TARGET=table2]    get data and weights, for a machine with no network'
 	@echo '  setup        build .venv, or complete the active conda environment'
 	@echo '  lab          explore masks in JupyterLab'
-	@echo '  test         ruff, mypy, pytest, and nbval on every notebook (lint: the first two)'
+	@echo '  test         lint, pytest, and nbval on every notebook'
+	@echo '  quick        the tests that need no notebook or training'
+	@echo '  lint         ruff, mypy and the order of imports'
 	@echo '  bench        speed against a plain baseline'
 	@echo '  gpu-check    the GPU tests and benchmark'
 	@echo '  slurm-test   the Slurm tests, on a one-node cluster that it installs, starts and stops'
 	@echo 'Variables'
 	@echo '  PROFILE=smoke|demo|cpu|paper  DATA=data  RESULTS=results  JOBS=n  EXECUTOR=local|slurm'
-	@echo '  MODELS, DATASETS, REGIMES, SEEDS (comma-separated)'
-	@echo '  SET="epochs=10 cbm.grid=8"  PARAMS=file.yaml  FORCE=1  SKIP_UNREADABLE=1'
+	@echo '  HOURS=2  UNTIL_EPOCH=65  DRY_RUN=1  FORCE=1  KEEP_MODELS=1  SKIP_UNREADABLE=1'
+	@echo '  MODELS, DATASETS, REGIMES, SEEDS (comma-separated)  BASELINE=cbm'
+	@echo '  SET="epochs=10 cbm.grid=8"  PARAMS=file.yaml  SWEEP="cbm.grid=2,4,8"  SEARCH=1'
 
-setup: $(STAMP)
+setup: $(READY)
 
 $(STAMP): pyproject.toml constraints.txt
 	@echo 'Installing into $(ENVIRONMENT); this takes a few minutes, once.' >&2
 	@$(CREATE)
-	@$(BIN)/python -m pip install --quiet $(PINS) --editable '.[dev]' >&2
+	@$(PY) -m pip install --quiet $(PINS) --editable '.[dev]' >&2
 	@touch $@
 
 $(EXPERIMENTS): setup
@@ -69,31 +101,31 @@ $(EXPERIMENTS): setup
 rerun: setup
 	@$(CBM) rerun "$$CBM_MAKE_RUN" $(FLAGS)
 
+status fetch: setup
+	@$(CBM) $@ $(if $(value TARGET),"$$CBM_MAKE_TARGET") $(FLAGS)
+
 lab: setup
-	JUPYTER_PREFER_ENV_PATH=1 $(BIN)/python -m jupyterlab --ServerApp.root_dir=. \
-		--LabApp.news_url=None --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate \
-		--LabApp.extension_manager=readonly --allow-root notebooks/explore_masks.ipynb
+	@$(CBM) lab
 
 lint: setup
-	$(BIN)/python -m ruff check .
-	$(BIN)/python -m ruff format --check .
-	$(BIN)/python -m mypy
-	$(BIN)/python -c "from importlinter.cli import lint_imports_command as main; main()" --no-cache
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	$(PY) -c "from importlinter.cli import lint_imports_command as main; main()" --no-cache --no-logo
 
 test: lint
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env tests notebooks
+	$(PY) -m pytest --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env tests notebooks
+
+quick: setup
+	$(PY) -m pytest -m "not slow" tests
 
 bench: setup
-	$(BIN)/python -m benchmarks
+	$(PY) -m benchmarks
 
-# A GPU machine may have no network, so a Python that already has the libraries is used as it is.
-GPU_NEEDS := torchvision, pydantic, yaml, filelock, psutil, sklearn, cv2, pytest, hypothesis
-gpu-check:
-	@python=$(BIN)/python; test -f "$(STAMP)" || \
-		if $(PYTHON) -c 'import $(GPU_NEEDS)' 2>/dev/null; then python=$(PYTHON); else make setup; fi; \
-	export PYTHONPATH="$$PWD"; \
-	"$$python" -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "gpu-check needs a CUDA GPU")' && \
-	"$$python" -m pytest tests/training/test_gpu.py && "$$python" -m benchmarks gpu
+gpu-check: setup
+	@$(PY) -m cbmlib.kit.cli.gpu_check
+	$(PY) -m pytest --verbose tests/training/test_gpu.py
+	$(PY) -m benchmarks gpu
 
 slurm-test: setup
-	bash tests/one_node_slurm.sh $(BIN)/python -m pytest tests/executors/test_slurm.py
+	bash tests/one_node_slurm.sh $(PY) -m pytest tests/executors/test_slurm.py

@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -20,17 +21,27 @@ _OPTIONS = {
     "models": "comma-separated: resnet18, wide_resnet, cvt13, vit, or any timm name",
     "datasets": "comma-separated: cifar10, cifar100, tiny_imagenet, food101, digits, ...",
     "regimes": "comma-separated: arms of params/arms.yaml, regimes joined by +, or a .py file",
-    "seeds": "comma-separated whole numbers",
-    "params": "a YAML file of settings",
+    "seeds": "comma-separated whole numbers, or ranges such as 0-4",
+    "params": "a YAML file of settings, and of your own experiment, arms and claims",
     "set": "settings, such as 'epochs=10 cbm.grid=8'",
     "jobs": "runs at a time (default: from the GPUs or cores)",
     "executor": "local or slurm",
+    "hours": "stop within this time, and write the table as far as it got",
+    "until-epoch": "pause every run after this epoch",
+    "sweep": "a row for each value of any setting, such as 'cbm.grid=2,4,8'",
+    "baseline": "the arm that the others are tested against",
 }
 _SWITCHES = {
     "force": "run the paper profile without a GPU",
-    "search": "compare: search the maximum ratio and the grid on a validation split first",
+    "search": "choose among the values of --sweep on a validation split; in compare, also without it",
     "skip-unreadable": "leave out unreadable files instead of stopping",
+    "dry-run": "print the plan; train and download nothing",
+    "keep-models": "write each trained model into RESULTS/PROFILE/models",
 }
+_TARGETS = (
+    "table1 to table8, figure1 to figure7, occlusion, curricula, augmentation, pspd, clmae, compare, report, "
+    "all, or a YAML file with an experiment of your own"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,6 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "argument", strays[0].partition("=")[0], [f"--{name}" for name in (*_OPTIONS, *_SWITCHES)]
             )
         require_extra("kit")
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         from cbmlib.kit.cli import commands
 
         getattr(commands, options.command)(options)
@@ -59,9 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}; check the path, its permissions and the free space", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(
-            "\nStopped. The same command goes on from the last finished epoch.", file=sys.stderr, flush=True
-        )
+        print("\nStopped. The same command goes on from the last saved epoch.", file=sys.stderr, flush=True)
         os._exit(130)  # Without waiting for papermill's thread.
     gc.freeze()  # Spares the exit a last, slow collection of torch's objects.
     return 0
@@ -75,32 +85,49 @@ def _parser() -> argparse.ArgumentParser:
     def add(name: str, purpose: str, options: Sequence[str] = ()) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         command.set_defaults(
-            **dict.fromkeys(_OPTIONS), **{name.replace("-", "_"): False for name in _SWITCHES}
+            **{name.replace("-", "_"): None for name in _OPTIONS},
+            **{name.replace("-", "_"): False for name in _SWITCHES},
         )
         for option in options:
             if option in _SWITCHES:
                 command.add_argument(f"--{option}", action="store_true", help=_SWITCHES[option])
             else:
                 command.add_argument(
-                    f"--{option}", action="append" if option == "set" else "store", help=_OPTIONS[option]
+                    f"--{option}",
+                    action="append" if option in ("set", "sweep") else "store",
+                    help=_OPTIONS[option],
                 )
         return command
 
     everything = [*_OPTIONS, *_SWITCHES]
-    add("run", "execute a notebook", everything).add_argument(
-        "target", help="table1 to table8, figure1 to figure7, pspd, compare, augmentation, report, or all"
+    add("run", "execute a notebook", everything).add_argument("target", help=_TARGETS)
+    planning = [name for name in everything if name != "dry-run"]
+    add("status", "show finished, running, paused, failed and missing runs", planning).add_argument(
+        "target", nargs="?", help="by default, what the last commands set out to do"
     )
+    add("fetch", "get a target's data and weights (default profile: paper)", planning).add_argument(
+        "target", nargs="?", default="table2", help=_TARGETS
+    )
+    predict = add("predict", "print a CSV of path, label and probability")
+    predict.add_argument("model", help="a .safetensors file from RESULTS/PROFILE/models")
+    predict.add_argument("paths", nargs="+", metavar="path", help="images, volumes, or folders of them")
+    predict.add_argument(
+        "--regime-file", action="append", help="your own regime, if it stays on in the model"
+    )
+    add("lab", "open the mask explorer in JupyterLab")
     add(
         "check",
         "name everything wrong with your data, without training",
         ["params", "set", "skip-unreadable"],
-    ).add_argument("path", help="a folder of class folders, a CSV of scans, or a data YAML")
+    ).add_argument(
+        "path", help="a folder of class folders, a CSV of images or scans, an .npz file, or a data YAML"
+    )
     add("copy", "copy the notebooks and params out for editing").add_argument(
         "folder", nargs="?", default="."
     )
     add("runs", "list the finished runs of a profile (default: cpu)", ["profile", "results"])
     add(
-        "rerun", "retrain a stored run (default profile: cpu) and compare it with its record", everything
+        "rerun", "retrain a stored run (default profile: cpu) and compare it with its record", planning
     ).add_argument("key", help="the run's key or its start, as `cbm runs` lists it")
     return parser
 

@@ -45,7 +45,7 @@ def rerun(record: Record, request: Request) -> Record:
     chosen = {name: value for name, value in request.settings.items() if name in Resources.model_fields}
     resources = Resources.parse({"precision": run.precision, "threads": record.threads} | chosen)
     cell = Condition(entry, Arm(name="rerun", label="Rerun"), run.recipe, resources, run.regimes)
-    (job,) = Inputs(replace(request, seeds=[run.seed])).jobs(cell)
+    (job,) = Inputs(replace(request, seeds=[run.seed], deadline=None, until_epoch=None)).jobs(cell)
     if changed := [name for name, digest in run.inputs.items() if job.run.inputs.get(name) != digest]:
         raise UserError(
             f"the {changed[0]} here is not what that run used; set DATA (or REGIMES) to the same files"

@@ -3,12 +3,18 @@
 import os
 import platform
 import re
+import shutil
+import subprocess
+import warnings
+from functools import cache
 from pathlib import Path
 
 import psutil
 import torch
 
 _WORKER_BYTES = 1.5 * 2**30
+_LEAST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
+_CUDA_12_WHEELS = "https://download.pytorch.org/whl/cu126"
 
 
 def usable_cores() -> int:
@@ -28,6 +34,49 @@ def visible_gpus() -> list[str]:
 
 def supports_bf16() -> bool:
     return torch.cuda.get_device_capability()[0] >= 8
+
+
+def processor_has_bf16() -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and bool({"avx512_bf16", "amx_bf16"} & set(info.read_text().split()))
+
+
+@cache
+def gpu_problem() -> str | None:
+    """Name a GPU or driver that the installed torch cannot use, and the remedy."""
+    build, version = f"torch {torch.__version__}", torch.__version__.partition("+")[0]
+    older_build = f"pip install --force-reinstall torch=={version} torchvision --index-url {_CUDA_12_WHEELS}"
+    with warnings.catch_warnings(action="ignore"):
+        if torch.cuda.is_available():
+            for index in range(torch.cuda.device_count() if torch.version.cuda else 0):
+                major, minor = torch.cuda.get_device_capability(index)
+                if not _has_kernels_for(10 * major + minor, torch.cuda.get_arch_list()):
+                    remedy = older_build if major < 8 else "install a later build of torch"
+                    name = torch.cuda.get_device_name(index)
+                    return f"{build} has no kernels for the {name} (sm_{major}{minor}); {remedy}"
+            return None
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    name, _, driver = answer.stdout.partition("\n")[0].rpartition(", ")
+    if answer.returncode or not name:
+        return None
+    if torch.version.cuda is None:
+        return f"{build} is built without CUDA and cannot use the {name}; install a CUDA build of torch"
+    needed = _LEAST_DRIVERS.get(torch.version.cuda.partition(".")[0], 0)
+    if int(driver.partition(".")[0]) >= needed:
+        return f"{build} cannot start CUDA on the {name} (driver {driver}); check CUDA_VISIBLE_DEVICES"
+    return (
+        f"the {name} has driver {driver}, and {build} (CUDA {torch.version.cuda}) needs {needed} or later; "
+        f"update the driver, or {older_build}"
+    )
+
+
+def _has_kernels_for(capability: int, architectures: list[str]) -> bool:
+    """Machine code runs on later chips of its own generation, and PTX on any later chip."""
+    built = [(name.startswith("compute"), int(re.sub(r"\D", "", name))) for name in architectures]
+    return not built or any(n <= capability and (ptx or n // 10 == capability // 10) for ptx, n in built)
 
 
 def peak_memory_mb() -> int:

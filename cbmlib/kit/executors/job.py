@@ -1,32 +1,34 @@
 """Executing one run against the store, in whatever process an executor provides."""
 
-import datetime
 import errno
-import sys
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import torch
 
-import cbmlib
-from cbmlib.kit.executors.hardware import describe_hardware, peak_memory_mb, supports_bf16
-from cbmlib.kit.regimes import REGISTRY, load_regime_file
+from cbmlib.kit import regimes
+from cbmlib.kit.executors.hardware import supports_bf16
+from cbmlib.kit.executors.recording import Recorder, live_curves
 from cbmlib.kit.store.folder import Store
-from cbmlib.kit.store.record import Frozen, Record, Run, pack
+from cbmlib.kit.store.record import Frozen, Record, Run
+from cbmlib.kit.store.sources import source_digest
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.tasks import task_kind
-from cbmlib.kit.training.task import DivergedError, Epoch, Task
+from cbmlib.kit.training.checkpoint import checkpoint_history
+from cbmlib.kit.training.task import DivergedError, Epoch, SpoiltProcessError, Task
 
-Status = Literal["trained", "cached", "busy", "failed", "disk_full"]
+Status = Literal["trained", "cached", "paused", "busy", "spoilt", "no_room", "failed", "disk_full"]
+
+# What CUDA says when another process has the GPU to itself, or has filled it.
+_NO_ROOM = ("busy or unavailable", "CUDA out of memory", "CUDA error: out of memory")
 
 
 class Job(Frozen):
-    """A run, and where on this machine its inputs are."""
+    """A run, where on this machine its inputs are, and when to pause it."""
 
     run: Run
     title: str
@@ -39,12 +41,18 @@ class Job(Frozen):
     weights: Path | None = None
     similarity: Path | None = None
     regime_files: tuple[Path, ...] = ()
+    deadline: float | None = None
+    until_epoch: int | None = None
+    model_file: Path | None = None
+    curves: Path | None = None  # TensorBoard's folder
 
     def task(self, on_epoch: Callable[[Epoch], None] = lambda epoch: None) -> Task:
         run = self.run
+        for path in self.regime_files:
+            regimes.load_regime_file(path)
         return Task(
             run.recipe,
-            {r.name: {**REGISTRY[r.name].Options.IMPLIED, **r.options} for r in run.regimes},
+            {regime.name: regime.all_options for regime in run.regimes},
             run.seed,
             self.data,
             Store(self.store).checkpoint(run),
@@ -55,10 +63,18 @@ class Job(Frozen):
             similarity=self.similarity,
             on_epoch=on_epoch,
             key=run.key,
+            deadline=self.deadline,
         )
 
     def failure(self, error: str) -> Record:
-        return Record(run=self.run, profile=self.profile, error=error)
+        return Record(format=self.run.format, run=self.run, profile=self.profile, error=error)
+
+    def pauses_after(self, epoch: float) -> bool:
+        return self.until_epoch is not None and self.until_epoch <= epoch < self.run.recipe.epochs
+
+
+class _Pause(BaseException):
+    """Leaves the trainer, which saves on the way."""
 
 
 def execute(
@@ -67,13 +83,17 @@ def execute(
     """Train `job` unless it is finished or being trained. Return what happened, and any error."""
     try:
         with store.claim(job.run) as ours:
-            if job.run.key in store.finished():
+            if store.is_finished(job.run):
                 return "cached", ""
             if not ours:
                 return "busy", ""
             store.forget_failure(job.run)
-            store.save(_train(job, on_epoch))
+            _train(job, store, on_epoch)
             return "trained", ""
+    except _Pause:
+        return "paused", ""
+    except SpoiltProcessError as error:
+        return "spoilt", str(error)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             return (
@@ -81,47 +101,51 @@ def execute(
                 f"the disk under {store.folder} is full; free some space and run the command again",
             )
         traceback.print_exc()
-        expected = isinstance(error, (UserError, DivergedError))
-        message = (
-            str(error) if expected else f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        )
+        message = _in_one_line(error)
         with suppress(OSError):
             store.save(job.failure(message))
-        return "failed", message
+        return "no_room" if any(words in str(error) for words in _NO_ROOM) else "failed", message
 
 
-def _train(job: Job, on_epoch: Callable[[Epoch], None]) -> Record:
+def _in_one_line(error: Exception) -> str:
+    if isinstance(error, (UserError, DivergedError)):
+        return str(error)
+    return regimes.blame(error) or f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def _train(job: Job, store: Store, on_epoch: Callable[[Epoch], None]) -> None:
     run = job.run
     for path in job.regime_files:
-        load_regime_file(path)
+        if source_digest(path) not in run.inputs.values():
+            raise UserError(f"{path.name} was edited while its runs were waiting; run the command again")
     torch.set_num_threads(job.threads)
     if job.device == "cuda":
         if run.precision == "bf16" and not supports_bf16():
             raise UserError("this GPU has no bf16; set precision=fp32")
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False
-    clock = [time.process_time()]
-
-    def timed(epoch: Epoch) -> None:
-        clock.append(time.process_time())
-        on_epoch(epoch)
-
-    outcome = task_kind(run.recipe.model).train(job.task(timed))
-    libraries = ("torch", "numpy", "timm", "transformers", "monai", "ultralytics")
-    return Record(
-        run=run,
-        profile=job.profile,
-        date=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        hardware=describe_hardware(job.device),
-        threads=job.threads,
-        versions={"cbmlib": cbmlib.__version__, "python": sys.version.split()[0]}
-        | {name: str(sys.modules[name].__version__) for name in libraries if name in sys.modules},
-        cpu_seconds_per_epoch=round(float(np.diff(clock).mean()), 3),
-        peak_memory_mb=peak_memory_mb(),
-        metrics=outcome.metrics,
-        classes=outcome.classes,
-        history=[{name: float(f"{value:.7g}") for name, value in epoch.items()} for epoch in outcome.history],
-        details=outcome.details,
-        packed_predictions=pack(outcome.predictions),
-        packed_labels=pack(outcome.labels),
+    earlier = checkpoint_history(store.checkpoint(run), run.key)
+    recorder = Recorder(
+        run, job.profile, job.device, job.threads, earlier and store.paused_record(run) or None
     )
+    if earlier and not recorder.knows_the_past:
+        store.save(recorder.paused(earlier))
+    if job.pauses_after(len(earlier)):
+        raise _Pause
+
+    with live_curves(job.curves, len(earlier)) as draw:
+
+        def after_epoch(epoch: Epoch) -> None:
+            recorder.tick()
+            draw(epoch)
+            on_epoch(epoch)
+            if job.pauses_after(epoch["epoch"]):
+                raise _Pause
+
+        task = replace(job.task(after_epoch), on_checkpoint=lambda h: store.save(recorder.paused(h)))
+        outcome = task_kind(run.recipe.model).train(task)
+    if job.model_file:
+        from cbmlib.kit.training.saved import save_model
+
+        save_model(job.model_file, outcome, task)
+    store.save(recorder.finished(outcome))

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,22 +17,22 @@ from typing import Any
 from cbmlib.kit.executors.hardware import cpu_workers, visible_gpus
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.executors.progress import Progress
-from cbmlib.kit.models import VOLUME_MODELS
 from cbmlib.kit.store.folder import Store
+from cbmlib.kit.support.clock import is_past
 from cbmlib.kit.support.errors import UserError
 
-_RUNS_PER_GPU, _LARGEST_SHARED_SIDE = 2, 64
-_SECONDS_BETWEEN_CLAIMS = 1.0
+_SECONDS_BETWEEN_CLAIMS, _SECONDS_BETWEEN_TICKS = 1.0, 0.25
 
 Events = queue.Queue[tuple["Worker", dict[str, Any] | None]]
 
 
 def default_workers(job: Job) -> int:
-    if job.device == "cpu":
-        return cpu_workers(job.threads)
-    # One small run leaves a GPU idle while it evaluates, saves and compiles.
-    small = job.run.recipe.side <= _LARGEST_SHARED_SIDE and job.run.recipe.model not in VOLUME_MODELS
-    return max(1, len(visible_gpus())) * (_RUNS_PER_GPU if small else 1)
+    return workers_for(job.device, job.threads)
+
+
+def workers_for(device: str, threads: int) -> int:
+    # Two processes on one GPU take turns. `make gpu-check` measures whether that pays.
+    return cpu_workers(threads) if device == "cpu" else max(1, len(visible_gpus()))
 
 
 def worker_environment(job: Job, slot: int) -> dict[str, str]:
@@ -46,13 +47,15 @@ def worker_environment(job: Job, slot: int) -> dict[str, str]:
 class Worker:
     def __init__(self, job: Job, slot: int, log: Path, events: Events) -> None:
         self.slot, self.job = slot, job
+        environment = worker_environment(job, slot)
+        self.gpu = environment.get("CUDA_VISIBLE_DEVICES")
         with log.open("ab") as errors:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "cbmlib.kit.executors.worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                env=worker_environment(job, slot),
+                env=environment,
                 start_new_session=True,
             )
         threading.Thread(target=self._relay, args=(events,), daemon=True).start()
@@ -64,6 +67,9 @@ class Worker:
         with suppress(BrokenPipeError):  # Its death arrives as an event.
             self.process.stdin.write(job.model_dump_json().encode() + b"\n")
             self.process.stdin.flush()
+
+    def shares_gpu(self, other: "Worker") -> bool:
+        return other is not self and other.gpu == self.gpu
 
     def stop(self) -> None:
         assert self.process.stdin is not None
@@ -82,56 +88,99 @@ class Worker:
         events.put((self, None))
 
 
-def run_locally(jobs: list[Job], store: Store, workers: int) -> dict[str, str]:
-    """Execute `jobs`, going on past failures. Return the error of each failed run, by key."""
+def run_locally(
+    jobs: Iterable[Job], store: Store, workers: int, progress: Progress | None = None
+) -> dict[str, str]:
+    """Execute `jobs`, going on past failures. Return the error of each failed run, by key.
+
+    A job is taken from `jobs` only when a worker is free. At the jobs' deadline, the workers are ended.
+    """
+    if progress is None:
+        jobs = list(jobs)
+        progress = Progress(len(jobs))
     store.work.mkdir(parents=True, exist_ok=True)
-    log, progress, events = store.work / "workers.log", Progress(len(jobs)), Events()
-    waiting, failures, awaited = deque(jobs), {}, set()
-    active = [Worker(waiting.popleft(), slot, log, events) for slot in range(min(workers, len(jobs)))]
+    pool = _Pool(iter(jobs), store, progress)
     try:
-        while active:
-            worker, event = events.get()
-            job = worker.job
-            if worker not in active:
-                continue
-            if event is None:
-                event = _report_death(worker, store, log)
-            if "epoch" in event:
-                progress.epoch(job, event["epoch"])
-                continue
-            if "warning" in event:
-                progress.say(f"{job.title}: warning: {event['warning']}")
-                continue
-            if event["status"] == "disk_full":
-                raise UserError(event["error"])
-            if event["status"] == "busy":
-                if job.run.key in awaited:
-                    time.sleep(_SECONDS_BETWEEN_CLAIMS)
-                else:
-                    progress.say(f"{job.title}: another process is training it")
-                awaited.add(job.run.key)
-                waiting.append(job)
-            else:
-                progress.end(job, event["status"], event["error"])
-            if event["status"] == "failed":
-                failures[job.run.key] = event["error"]
-            # A failure may have spoilt the process, its CUDA context for one.
-            if waiting and event["status"] != "failed":
-                worker.give(waiting.popleft())
-                continue
-            worker.stop()
-            active.remove(worker)
-            if waiting:
-                active.append(Worker(waiting.popleft(), worker.slot, log, events))
+        for slot in range(workers):
+            if not pool.start_next(slot):
+                break
+        while pool.active and not any(is_past(worker.job.deadline) for worker in pool.active):
+            progress.tick()
+            with suppress(queue.Empty):
+                pool.handle(*pool.events.get(timeout=_SECONDS_BETWEEN_TICKS))
     finally:
-        for worker in active:
+        progress.close()
+        for worker in pool.active:
             worker.stop()
-    return failures
+    return pool.failures
+
+
+class _Pool:
+    def __init__(self, jobs: Iterator[Job], store: Store, progress: Progress) -> None:
+        self.jobs, self.store, self.progress = jobs, store, progress
+        self.log, self.events = store.work / "workers.log", Events()
+        self.active: list[Worker] = []
+        self.failures: dict[str, str] = {}
+        self.retried: deque[Job] = deque()  # before any other
+        self.postponed: deque[Job] = deque()  # after all others
+        self.awaited: set[str] = set()
+
+    def next_job(self) -> Job | None:
+        if self.retried:
+            return self.retried.popleft()
+        return next(self.jobs, None) or (self.postponed.popleft() if self.postponed else None)
+
+    def start_next(self, slot: int) -> bool:
+        if job := self.next_job():
+            self.active.append(Worker(job, slot, self.log, self.events))
+        return job is not None
+
+    def handle(self, worker: Worker, event: dict[str, Any] | None) -> None:
+        if worker not in self.active:
+            return
+        event = event or _report_death(worker, self.store, self.log)
+        if "epoch" in event:
+            self.progress.epoch(worker.job, event["epoch"])
+        elif "warning" in event:
+            self.progress.say(f"{worker.job.title}: warning: {event['warning']}")
+        else:
+            self._after_job(worker, event["status"], event["error"])
+
+    def _after_job(self, worker: Worker, status: str, error: str) -> None:
+        job = worker.job
+        crowded = status == "no_room" and any(worker.shares_gpu(other) for other in self.active)
+        if status == "disk_full":
+            raise UserError(error)
+        if status == "busy":
+            if job.run.key in self.awaited:
+                time.sleep(_SECONDS_BETWEEN_CLAIMS)
+            else:
+                self.progress.say(f"{job.title}: another process is training it")
+            self.awaited.add(job.run.key)
+            self.postponed.append(job)
+        elif status == "spoilt" and job.compile:
+            self.progress.say(f"{job.title}: warning: {error}; going on eagerly in a fresh process")
+            self.retried.append(job.model_copy(update={"compile": False}))
+        elif crowded:
+            self.progress.say(f"{job.title}: the GPU has no room for it now; going on with a worker fewer")
+            self.store.forget_failure(job.run)
+            self.retried.append(job)
+        else:
+            self.progress.end(job, status, error)
+            self.failures |= {job.run.key: error} if error else {}
+        # An error may have spoilt the process, its CUDA context for one.
+        if not error and (following := self.next_job()):
+            worker.give(following)
+            return
+        worker.stop()
+        self.active.remove(worker)
+        if error and not crowded:
+            self.start_next(worker.slot)
 
 
 def _report_death(worker: Worker, store: Store, log: Path) -> dict[str, Any]:
     code = worker.process.wait()
-    if worker.job.run.key in store.finished():
+    if store.is_finished(worker.job.run):
         return {"status": "trained", "error": ""}
     cause = (
         "was killed (if memory ran out, lower JOBS)"

@@ -9,8 +9,10 @@ from typing import Any
 from pydantic import NonNegativeInt, PositiveInt
 
 from cbmlib.kit.executors.job import Job, execute
+from cbmlib.kit.executors.local import run_locally
 from cbmlib.kit.executors.progress import Progress
 from cbmlib.kit.store.folder import Store
+from cbmlib.kit.support.clock import is_past
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.extras import require_extra
 from cbmlib.kit.support.project import kit_file
@@ -52,11 +54,14 @@ class ArrayTask:
         store = Store(self.job.store)
         while (outcome := execute(self.job, store, lambda epoch: print(epoch, flush=True)))[0] == "busy":
             time.sleep(_POLL_SECONDS)
+        if outcome[0] == "spoilt":
+            failures = run_locally([self.job.model_copy(update={"compile": False})], store, 1)
+            outcome = ("failed", failures.get(self.job.run.key, ""))
         if outcome[1]:
             raise SystemExit(outcome[1])
 
     def checkpoint(self) -> Any:
-        """Ask to be queued again when pre-empted. The last epoch's checkpoint is already on disk."""
+        """Ask to be queued again when pre-empted. A recent checkpoint is already on disk."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
@@ -72,13 +77,17 @@ def run_on_slurm(jobs: list[Job], store: Store, cluster: Cluster, parallel: int 
         f"submitted job array {next(iter(waiting)).split('_')[0]}; logs are in {store.work / 'slurm'}"
     )
     try:
-        while waiting:
+        while waiting and not is_past(jobs[0].deadline):
             time.sleep(_POLL_SECONDS)
             # The queue first: a job that has left it has written whatever it will write.
             queued, records = _queue_states(), store.records()
             for identifier, job in list(waiting.items()):
                 record = records.get(job.run.key)
                 if record is None and (queued is None or identifier in queued):
+                    continue
+                paused = None if record else store.paused_record(job.run)
+                if paused and job.pauses_after(len(paused.history)):
+                    progress.end(waiting.pop(identifier), "paused")
                     continue
                 error = (
                     record.error
@@ -95,6 +104,8 @@ def run_on_slurm(jobs: list[Job], store: Store, cluster: Cluster, parallel: int 
     except KeyboardInterrupt:
         subprocess.run(["scancel", *waiting], check=False)
         raise
+    if waiting:
+        subprocess.run(["scancel", *waiting], check=False)
     return failures
 
 

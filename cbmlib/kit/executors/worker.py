@@ -27,6 +27,7 @@ def main() -> None:
         message: Warning | str, category: type[Warning], filename: str, *_: object, **__: object
     ) -> None:
         print(f"{filename}: {message}", file=sys.stderr)
+        # Libraries' warnings stay in the log.
         if filename.startswith(os.path.dirname(os.path.dirname(__file__))):
             send(warning=str(message))
 

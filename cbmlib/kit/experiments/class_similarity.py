@@ -23,7 +23,12 @@ def similarity_file(
     if source == "file":
         if cell.resources.similarity_file is None:
             raise UserError("lscl.similarity is 'file'; set similarity_file to your matrix")
-        matrix = similarity.from_file(Path(cell.resources.similarity_file), len(dataset.classes))
+        matrix = similarity.from_file(
+            Path(cell.resources.similarity_file),
+            len(dataset.classes),
+            cell.resources.encoding,
+            dataset.classes,
+        )
         identity = digest_of(matrix.tolist())
     elif source == "names":
         encoder = hub_folder(NAME_ENCODER, data / "weights" / "minilm", _TOKENIZER_FILES)

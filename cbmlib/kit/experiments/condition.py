@@ -96,7 +96,7 @@ def resolve(model: str, dataset: Entry, arm: Arm, rules: tuple[Rule, ...], setti
         model_tags = [model, "timm_pretrained" if pretrained.pretrained else "timm"]
     dataset_tags = [dataset.kind, dataset.name if dataset.name in CATALOG else "own"]
     usual = merged(rule.set for rule in rules if rule.matches(model_tags, dataset_tags))
-    if native := getattr(dataset, "native_shape", None):
+    if native := dataset.native_shape:
         usual["volume_shape"] = list(map(min, native, usual.get("volume_shape", native)))
         usual["volume_fit"] = "resize"
     tree = merged([usual, settings, arm.set])

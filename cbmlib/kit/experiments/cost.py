@@ -1,8 +1,13 @@
 """A rough estimate of what a run costs."""
 
 import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from statistics import fmean
 from typing import NamedTuple
 
+from cbmlib.kit.executors.hardware import describe_hardware
+from cbmlib.kit.executors.recording import UNKNOWN_HARDWARE
 from cbmlib.kit.experiments.design import Condition
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.settings import Recipe
@@ -12,6 +17,7 @@ from cbmlib.kit.tasks import task_kind
 _FLOP_PER_SECOND = {"cpu": 65e9, "cuda": 40e12}
 _SECONDS_PER_LAYER_STEP = {"cpu": 4e-4, "cuda": 4e-5}
 _UNKNOWN_SIZE = (10_000, 2_000)
+_RECORDS_TIMED = 10
 
 
 class Cost(NamedTuple):
@@ -19,25 +25,48 @@ class Cost(NamedTuple):
     seconds: float
 
 
+class Timings:
+    """Seconds an epoch: measured where any record has trained the like, and assumed where none has."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._histories: dict[Hashable, list[Record]] = defaultdict(list)
+        for record in (record for record in records if record.history):
+            named = "cpu" if record.hardware.startswith("CPU") else "cuda"
+            for device in ("cpu", "cuda") if record.hardware == UNKNOWN_HARDWARE else (named,):
+                self._histories[_load(record.run.recipe, device, record.run.precision)].append(record)
+
+    def measured(self, cell: Condition, device: str, precision: str) -> float | None:
+        found = self._histories.get(_load(cell.recipe, device, precision), [])
+        here = describe_hardware("cpu") if found and device == "cpu" else ""
+        found = [record for record in found if record.hardware == here] or found
+        found = [record for record in found if record.run.regimes == cell.regimes] or found
+        seconds = [epoch["seconds"] for record in found[-_RECORDS_TIMED:] for epoch in record.history]
+        return fmean(seconds) if seconds else None
+
+
 def estimate(
     cell: Condition, device: str, records: list[Record], size: tuple[int, int] | None = None
 ) -> Cost:
     """Estimate one run of `cell`; `size` is the count of training and test samples, if known."""
-    recipe = cell.recipe
-    train, test = size or (cell.dataset.size[1:] if cell.dataset.size[1] else _UNKNOWN_SIZE)
+    recipe, (train, test) = cell.recipe, size or expected_size(cell)
     train, test = min(train, recipe.train_images or train), min(test, recipe.test_images or test)
     training, scoring, layers = cell.kind.work(recipe)
     flop = recipe.epochs * (training * train + scoring * test / recipe.evaluate_every)
     steps = recipe.epochs * math.ceil(train / recipe.batch_size)
     seconds = flop / _FLOP_PER_SECOND[device] + steps * layers * _SECONDS_PER_LAYER_STEP[device]
-    timed = [
-        r.cpu_seconds_per_epoch * recipe.epochs / r.threads
-        if device == "cpu"
-        else sum(e["seconds"] for e in r.history)
-        for r in records
-        if r.run.recipe == recipe and r.error is None and r.hardware.startswith("CPU") == (device == "cpu")
-    ]
-    return Cost(flop, sum(timed) / len(timed) if timed else seconds)
+    timings = Timings(records)
+    epoch = timings.measured(cell, device, "fp32") or timings.measured(cell, device, "bf16")
+    return Cost(flop, epoch * recipe.epochs if epoch else seconds)
+
+
+def expected_size(cell: Condition) -> tuple[int, int]:
+    return cell.dataset.size[1:] if cell.dataset.size[1] else _UNKNOWN_SIZE
+
+
+def _load(recipe: Recipe, device: str, precision: str) -> Hashable:
+    """What the time of an epoch depends on."""
+    sizes = (recipe.side, recipe.volume_shape, recipe.batch_size, recipe.train_images, recipe.test_images)
+    return recipe.model, recipe.width, recipe.dataset, *sizes, recipe.evaluate_every, device, precision
 
 
 def forward_cost(recipe: Recipe, volumes: bool = False) -> tuple[float, int]:

@@ -13,7 +13,9 @@ from cbmlib.kit.experiments.params import Arm, Experiment, Tree, dotted, load_pl
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.models import VOLUME_MODELS, check_model_name
 from cbmlib.kit.support.errors import UserError, unknown
+from cbmlib.kit.support.project import SHIPPED
 from cbmlib.kit.support.settings import Resources
+from cbmlib.kit.support.text import read_yaml
 from cbmlib.kit.tasks import KINDS, task_kind
 
 _LISTINGS = (".csv", ".tsv", ".yaml", ".yml", ".npz")
@@ -108,6 +110,12 @@ def find_experiment(name: str | Experiment, request: Request) -> Experiment:
     if name == "experiment" and request.own.experiment:
         return request.own.experiment
     experiments = request.own.all_experiments()
+    if name == "experiment":
+        raise UserError("set PARAMS to a file with an `experiment` section (docs/extending.md)")
+    if name not in experiments and name in read_yaml(SHIPPED / "params/experiments.yaml"):
+        raise UserError(
+            f"{name} is newer than your copy of params/; move that away, and run `cbm copy` again"
+        )
     if name not in experiments:
         raise unknown("experiment", name, experiments)
     return experiments[name]

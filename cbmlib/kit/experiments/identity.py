@@ -60,8 +60,8 @@ def match(
     by_setup = defaultdict(list)
     for record in sorted(records, key=lambda record: record.is_finished):
         (begun if isinstance(record, PausedRecord) else ended)[record.run.key] = record
-        by_setup[_setup(record.run)].append(record)
-    stored = {cell: by_setup[_setup(cell)] for cell in design.cells}
+        by_setup[setup_of(record.run)].append(record)
+    stored = {cell: by_setup[setup_of(cell)] for cell in design.cells}
     bases = _with_stored_bases(design, stored, known, precision_of)
 
     cells = []
@@ -108,7 +108,8 @@ def with_stored_pairs(design: Design, records: list[Record]) -> Design:
     return replace(design, cells=cells)
 
 
-def _setup(item: Run | Condition) -> Hashable:
+def setup_of(item: Run | Condition) -> Hashable:
+    """Return all of a run's identity but its seed and its basis."""
     return item.recipe, json.dumps([(regime.name, regime.options) for regime in item.regimes], sort_keys=True)
 
 
@@ -159,13 +160,13 @@ def _left_out(
     cells: list[ConditionResult], records: Iterable[Record], bases: Mapping[Condition, Basis]
 ) -> dict[str, int]:
     shown = {key for result in cells for key in result.keys.values()}
-    by_setup = {_setup(result.cell): result.cell for result in cells}
+    by_setup = {setup_of(result.cell): result.cell for result in cells}
     kinds: set[tuple[Pair, tuple[str, ...]]] = {(r.cell.pair, r.cell.arm.regimes) for r in cells}
     counts: Counter[str] = Counter()
     for run in (record.run for record in records if record.is_finished and record.run.key not in shown):
         if ((run.recipe.model, run.recipe.dataset), tuple(r.name for r in run.regimes)) not in kinds:
             continue
-        cell = by_setup.get(_setup(run))
+        cell = by_setup.get(setup_of(run))
         basis = bases.get(cell) if cell else None
         if cell is None:
             counts["other settings"] += 1

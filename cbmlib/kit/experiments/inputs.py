@@ -1,7 +1,9 @@
-"""Turning a cell into jobs: finding its data and weights, and trying its regimes before training."""
+"""Finding a condition's data and weights, which complete the keys of its runs."""
 
-import os
+import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 
@@ -10,21 +12,21 @@ from cbmlib.kit.detection.dataset import DetectionSet
 from cbmlib.kit.executors.hardware import supports_bf16
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.class_similarity import similarity_file
-from cbmlib.kit.experiments.design import Condition
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.identity import Basis, file_inputs, run_of
 from cbmlib.kit.experiments.request import Request
+from cbmlib.kit.experiments.request import cache_folder as cache_folder
 from cbmlib.kit.models.weights import find_weights, weights_digest
-from cbmlib.kit.regimes import REGISTRY, Context, build_regime
-from cbmlib.kit.store.record import Run
+from cbmlib.kit.regimes import REGISTRY
+from cbmlib.kit.support.bars import say
+from cbmlib.kit.support.clock import until
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.support.files import file_digest
 
-
-def cache_folder(results: Path) -> Path:
-    return Path(os.environ.get("CBM_CACHE") or results / "cache").absolute()
+Found = TypeVar("Found")
 
 
 def prepare_dataset(cell: Condition, data: Path, cache: Path) -> Dataset | DetectionSet:
-    """Find, check and decode the cell's data, whatever its kind."""
+    """Find, check and decode the condition's data, whatever its kind."""
     dataset: Dataset | DetectionSet = cell.kind.prepare(
         cell.dataset, cell.recipe, cell.resources, data, cache
     )
@@ -32,32 +34,45 @@ def prepare_dataset(cell: Condition, data: Path, cache: Path) -> Dataset | Detec
 
 
 def check_regimes(cell: Condition) -> None:
-    """Build the cell's regimes once, so that options which do not fit stop the command early."""
-    recipe, kind = cell.recipe, cell.kind
-    context = Context(recipe, 2, 2, kind.shape(recipe), torch.device("cpu"), detection=kind.has_boxes)
-    for regime in cell.regimes:
-        build_regime(regime.name, regime.options, context)
+    """Build the regimes once, so that options which do not fit stop the command early."""
+    cell.build_regimes()
+
+
+def run_title(cell: Condition, seed: int) -> str:
+    return f"{cell.recipe.model} {cell.dataset.name} {cell.arm.name} seed {seed}"
 
 
 class Inputs:
+    """Prepares each input when it is first asked for, and remembers one that could not be had."""
+
     def __init__(self, request: Request, remote_gpu: bool | None = None) -> None:
         """`remote_gpu` says whether a cluster's nodes have one; None means this machine."""
         self.request, self.remote_gpu = request, remote_gpu
-        self._datasets: dict[object, Dataset | DetectionSet] = {}
+        self.bases: dict[Condition, Basis] = {}
+        self._jobs: dict[Condition, dict[int, Job]] = {}
+        self._found: dict[object, Any] = {}
 
     def dataset(self, cell: Condition) -> Dataset | DetectionSet:
-        entry, recipe = cell.dataset, cell.recipe
-        key = (entry, entry.stored_side(recipe.side), recipe.volume_shape, recipe.volume_fit)
-        if key not in self._datasets:
+        def prepare() -> Dataset | DetectionSet:
             dataset = prepare_dataset(cell, self.request.data_folder, cache_folder(self.request.results))
-            print(
-                f"{entry.label}: {dataset.summary()}",
-                *(f"  warning: {w}" for w in dataset.warnings),
-                sep="\n",
-                flush=True,
-            )
-            self._datasets[key] = dataset
-        return self._datasets[key]
+            warnings = "".join(f"\n  warning: {warning}" for warning in dataset.warnings)
+            say(f"{cell.dataset.label}: {dataset.summary()}{warnings}")
+            return dataset
+
+        return self._once(_stored_form(cell), prepare)
+
+    def size(self, cell: Condition) -> tuple[int, int] | None:
+        """Return the count of training and test samples, if the data has been prepared."""
+        found = self._found.get(_stored_form(cell))
+        return (found.count("train"), found.count("test")) if hasattr(found, "count") else None
+
+    def forget_errors(self) -> None:
+        """Look again for what could not be had: the user may have supplied it."""
+        for name in [name for name, found in self._found.items() if isinstance(found, UserError)]:
+            del self._found[name]
+
+    def share_with(self, other: "Inputs") -> None:
+        self._found = other._found
 
     def device(self, cell: Condition) -> str:
         has_gpu = torch.cuda.is_available() if self.remote_gpu is None else self.remote_gpu
@@ -65,38 +80,78 @@ class Inputs:
             raise UserError("device is cuda, but no CUDA GPU was found; set device=auto")
         return "cuda" if has_gpu and cell.resources.device != "cpu" else "cpu"
 
+    def precision(self, cell: Condition) -> Literal["fp32", "bf16"]:
+        if cell.resources.precision != "auto":
+            return cell.resources.precision
+        return "bf16" if self.device(cell) == "cuda" and (self.remote_gpu or supports_bf16()) else "fp32"
+
     def jobs(self, cell: Condition) -> list[Job]:
+        return list(self.jobs_by_seed(cell).values())
+
+    def jobs_by_seed(self, cell: Condition) -> dict[int, Job]:
+        if cell not in self._jobs:
+            self._jobs[cell] = self._make_jobs(cell)
+        return self._jobs[cell]
+
+    def _make_jobs(self, cell: Condition) -> dict[int, Job]:
         request, resources, device = self.request, cell.resources, self.device(cell)
-        dataset = self.dataset(cell)
-        files = {r.name: request.regime_files[r.name] for r in cell.regimes if r.name in request.regime_files}
-        inputs = {"data": dataset.fingerprint} | {
-            name: file_digest(path)[:20] for name, path in files.items()
-        }
-        weights = matrix = None
+        data, model, files = request.data_folder, cell.recipe.model, request.regime_files
+        inputs, weights, matrix = file_inputs(cell, files), None, None
         if cell.recipe.pretrained:
-            weights = find_weights(cell.recipe.model, request.data_folder, resources.weights).absolute()
+            weights = self._once(
+                (model, resources.weights), lambda: find_weights(model, data, resources.weights).absolute()
+            )
             inputs["weights"] = weights_digest(weights)
+        dataset = self.dataset(cell)
         for regime in cell.regimes:
             if source := REGISTRY[regime.name].similarity_source(regime.options):
-                matrix, inputs["similarity"] = similarity_file(source, cell, dataset, request.data_folder)
-        precision = resources.precision
-        if precision == "auto":
-            precision = "bf16" if device == "cuda" and (self.remote_gpu or supports_bf16()) else "fp32"
-        return [
-            Job(
-                run=Run(
-                    recipe=cell.recipe, regimes=cell.regimes, seed=seed, precision=precision, inputs=inputs
-                ),
-                title=f"{cell.recipe.model} {cell.dataset.name} {cell.arm.name} seed {seed}",
+                with until(request.deadline):
+                    matrix, inputs["similarity"] = similarity_file(source, cell, dataset, data)
+        basis = self.bases[cell] = Basis(self.precision(cell), {"data": dataset.fingerprint} | inputs)
+        store, models, curves = (request.output / name for name in ("runs", "models", "tensorboard"))
+        jobs = {}
+        for seed in cell.seeds or request.seeds:
+            run, title = run_of(cell, seed, basis), run_title(cell, seed)
+            jobs[seed] = Job(
+                run=run,
+                title=title,
                 profile=request.profile.name,
-                store=request.output / "runs",
+                store=store,
                 data=dataset.folder,
                 device=device,
                 compile=device == "cuda" if resources.compile is None else resources.compile,
                 threads=resources.threads,
                 weights=weights,
                 similarity=matrix,
-                regime_files=tuple(files.values()),
+                regime_files=tuple(files[r.name] for r in cell.regimes if r.name in files),
+                deadline=request.deadline,
+                until_epoch=request.until_epoch,
+                model_file=models / f"{run.key}.safetensors" if request.keep_models else None,
+                curves=curves / f"{_as_file_name(title)}-{run.key[:8]}" if resources.tensorboard else None,
             )
-            for seed in cell.seeds or request.seeds
-        ]
+        return jobs
+
+    def _once(self, name: object, find: Callable[[], Found]) -> Found:
+        if name not in self._found:
+            try:
+                with until(self.request.deadline):
+                    self._found[name] = find()
+            except UserError as error:
+                self._found[name] = error
+        if isinstance(found := self._found[name], UserError):
+            raise found
+        return cast(Found, found)
+
+
+def _stored_form(cell: Condition) -> object:
+    entry, recipe, resources = cell.dataset, cell.recipe, cell.resources
+    size = (
+        (recipe.volume_shape, recipe.volume_fit)
+        if entry.kind == "volumes"
+        else entry.stored_side(recipe.side)
+    )
+    return entry, size, resources.skip_unreadable, resources.encoding
+
+
+def _as_file_name(title: str) -> str:
+    return re.sub(r"[^\w.=+]+", "-", title)[:150]

@@ -60,6 +60,7 @@ class Experiment(Settings):
     search: dict[str, tuple[int | float, ...]] = {}
     metrics: tuple[str, ...] = ("accuracy",)
     note: str = ""
+    profiles: tuple[str, ...] = ()  # the only ones that offer it, if any are named
 
 
 class Claim(Settings):

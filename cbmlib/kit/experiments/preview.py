@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cbmlib.kit.data.catalog import is_present
 from cbmlib.kit.experiments.design import Condition
-from cbmlib.kit.experiments.study import Study
+from cbmlib.kit.experiments.study import Study, joint_plan
 from cbmlib.kit.regimes import Batch, Context, build_regime
+from cbmlib.kit.support.clock import OutOfTime
 from cbmlib.kit.training.augment import RANDOM_NUMBERS, augment
 
-_COLUMNS = 6
+_COLUMNS, _MOST_ROWS = 6, 12
 
 
 class View(NamedTuple):
@@ -21,16 +23,23 @@ class View(NamedTuple):
 
 
 def preview(study: Study) -> dict[str, list[View]]:
-    """Return a row of views for each arm of the first model and data set."""
-    first = study.design.cells[0]
-    dataset = study.inputs.dataset(first)
-    images = first.kind.examples(dataset, first.recipe)
-    cells = [cell for cell in study.design.cells if cell.pair == first.pair]
-    return {cell.arm.label: _views(study, cell, images, len(dataset.classes)) for cell in cells}
+    """Return a row of views for each arm, on the data that is trained first; none if that cannot be had."""
+    study.prepare_own_data()
+    first = joint_plan([study])[0][0]
+    cells = [cell for cell in study.design.cells if cell.pair == first.cell.pair]
+    if not first.epochs_left and not is_present(first.cell.dataset, study.request.data_folder):
+        return {}
+    try:
+        cells = [cell for cell in cells if study.jobs_of(cell)]
+    except OutOfTime:
+        return {}
+    return {cell.arm.label: _views(study, cell) for cell in cells[:_MOST_ROWS]}
 
 
-def _views(study: Study, cell: Condition, images: Tensor, classes: int) -> list[View]:
-    recipe, similarity = cell.recipe, study.jobs[cell][0].similarity
+def _views(study: Study, cell: Condition) -> list[View]:
+    recipe, similarity = cell.recipe, study.inputs.jobs(cell)[0].similarity
+    dataset = study.inputs.dataset(cell)
+    images, classes = cell.kind.examples(dataset, recipe), len(dataset.classes)
     context = Context(
         recipe,
         classes,
@@ -41,7 +50,7 @@ def _views(study: Study, cell: Condition, images: Tensor, classes: int) -> list[
         class_similarity=torch.from_numpy(np.load(similarity)) if similarity else None,
         training_losses=lambda model: torch.zeros(len(images)),
     )
-    regimes = [build_regime(regime.name, regime.options, context) for regime in cell.regimes]
+    regimes = [build_regime(regime.name, regime.all_options, context) for regime in cell.regimes]
     # An identity convolution makes visible what a regime does to feature maps.
     layer = (nn.Conv2d if images.ndim == 4 else nn.Conv3d)(
         images.shape[1], images.shape[1], 3, padding=1, bias=False

@@ -64,6 +64,10 @@ class Request:
         return self.results / self.profile.name
 
 
+def cache_folder(results: Path) -> Path:
+    return Path(os.environ.get("CBM_CACHE") or results / "cache").absolute()
+
+
 def default_profile(executor: str | None = None) -> tuple[str, str]:
     """Return the profile to take when none is named, and why."""
     if (executor or "").lower() == "slurm":

@@ -66,6 +66,7 @@ class Results:
     cells: list[ConditionResult]
     # Finished runs of these models, data sets and regimes that no cell shows, counted by what differs.
     left_out: dict[str, int] = field(default_factory=dict)
+    search: "Results | None" = None  # the runs on the validation split that chose these arms
 
     @property
     def records(self) -> list[Record]:

@@ -1,46 +1,77 @@
 """What a notebook drives: plan an experiment, and run what is missing."""
 
+import inspect
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from cbmlib.kit.data.catalog import is_present
 from cbmlib.kit.executors.job import Job
-from cbmlib.kit.executors.local import default_workers, run_locally
-from cbmlib.kit.executors.progress import duration
+from cbmlib.kit.executors.local import run_locally, workers_for
+from cbmlib.kit.executors.progress import Expected, Progress
 from cbmlib.kit.executors.slurm import load_cluster, run_on_slurm
-from cbmlib.kit.experiments.cost import estimate
-from cbmlib.kit.experiments.design import Condition, make_design
-from cbmlib.kit.experiments.identity import stored_results
-from cbmlib.kit.experiments.inputs import Inputs, check_regimes
-from cbmlib.kit.experiments.params import Tree, merged
+from cbmlib.kit.experiments.adoption import stored_records
+from cbmlib.kit.experiments.checks import check_before_training
+from cbmlib.kit.experiments.choosing import winners
+from cbmlib.kit.experiments.design import Condition, find_experiment, make_design
+from cbmlib.kit.experiments.earlier_outputs import set_earlier_outputs_aside
+from cbmlib.kit.experiments.identity import match
+from cbmlib.kit.experiments.inputs import Inputs
+from cbmlib.kit.experiments.params import Experiment, Tree, merged
+from cbmlib.kit.experiments.plan import PlannedRun, make_plan, plan_lines
 from cbmlib.kit.experiments.request import Request, make_request
 from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.experiments.status import intent_of, save_intent
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record
+from cbmlib.kit.support.bars import say
+from cbmlib.kit.support.clock import OutOfTime, is_past
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.support.extras import require_extra
 
-_STARTUP_SECONDS = 5
+
+def notebook_request(names: Mapping[str, Any]) -> Request:
+    """Return the request that a notebook's variables make: those named like `make_request`'s arguments."""
+    return make_request(
+        **{name: names[name] for name in inspect.signature(make_request).parameters if name in names}
+    )
 
 
 class Study:
     """One experiment of `params/experiments.yaml`. The arguments are those of `make_request`."""
 
-    def __init__(self, name: str, profile: str | Request | None = None, **arguments: Any) -> None:
-        self.request = profile if isinstance(profile, Request) else make_request(profile, **arguments)
-        self.design = make_design(name, self.request)
-        self.store = Store(self.request.output / "runs")
-        self.cluster = load_cluster() if self.request.executor == "slurm" else None
-        self.inputs = Inputs(self.request, bool(self.cluster.gpus) if self.cluster else None)
+    def __init__(
+        self, name: str | Experiment, profile: str | Request | None = None, **arguments: Any
+    ) -> None:
+        request = profile if isinstance(profile, Request) else make_request(profile, **arguments)
+        if name == "compare" or getattr(name, "name", "") == "compare":
+            request = replace(request, keep_models=True)
+        self.design = make_design(name, request)
+        self.store = Store(request.output / "runs")
+        self.cluster = load_cluster() if request.executor == "slurm" else None
+        self.inputs = Inputs(request, bool(self.cluster.gpus) if self.cluster else None)
         self._failures: dict[str, str] = {}
-        for cell in self.design.cells:
-            require_extra(cell.kind.extra)
-            check_regimes(cell)
-        self._refuse_without_gpu()
+        self._unavailable: dict[Condition, str] = {}
+        self._outputs_checked = self._has_run = False
+        self._held_back = False  # while the search that sets its values is unfinished
+        self._notes = check_before_training(self.design, self.inputs, self.store)
+
+    @classmethod
+    def in_notebook(cls, name: str, names: Mapping[str, Any]) -> "Study":
+        """Take the request from a notebook's `globals()`; its `experiment` may replace parts of `name`."""
+        request, changes = notebook_request(names), names.get("experiment") or {}
+        experiment = find_experiment(name, request)
+        return cls(Experiment.parse(dict(experiment) | dict(changes), "experiment"), request)
+
+    @property
+    def request(self) -> Request:
+        return self.design.request
 
     @cached_property
     def jobs(self) -> dict[Condition, list[Job]]:
-        """Each cell's jobs. The first use finds, checks and decodes the data."""
+        """Each condition's jobs. The first use finds, checks and decodes all the data."""
         return {cell: self.inputs.jobs(cell) for cell in self.design.cells}
 
     def missing(self) -> list[tuple[Condition, Job]]:
@@ -52,85 +83,181 @@ class Study:
 
     def plan(self) -> None:
         """Print how many runs are cached and missing, and what the missing ones will cost."""
-        total, missing = len({job.run.key for jobs in self.jobs.values() for job in jobs}), self.missing()
-        line = f"Plan: {total} run{'s' * (total != 1)}, {total - len(missing)} cached, {len(missing)} missing"
-        if missing:
-            records, first = list(self.store.records().values()), missing[0][1]
-            workers = min(self._workers(missing), len(missing))
-            seconds = 0.0
-            for cell, job in missing:
-                dataset = self.inputs.dataset(cell)
-                seconds += estimate(
-                    cell, job.device, records, (dataset.count("train"), dataset.count("test"))
-                ).seconds
-            time = duration(_STARTUP_SECONDS + seconds / workers)
-            line += f"; estimated time {time} with {workers} worker(s) on {first.device}"
-        print(line, flush=True)
+        self.prepare_own_data()
+        print_plan([self])
 
     def run(self) -> Results:
-        """Train the missing runs, going on past any that fail."""
-        self.store.tidy_finished()
-        missing = self.missing()
-        jobs = [job for _, job in missing]
-        if jobs and self.cluster:
-            self._failures = run_on_slurm(jobs, self.store, self.cluster, self.request.jobs)
-        elif jobs:
-            self._failures = run_locally(jobs, self.store, self._workers(missing))
-        return self.results()
+        """Train the missing runs, going on past any that fail or lack their inputs, until the time is up."""
+        if self.request.search and self.request.sweep and not self.request.winners:
+            return self._run_winners()
+        if not self._held_back:
+            train([self])
+        return self.results_so_far()
 
     def results(self) -> Results:
-        records = self.store.records()
+        """Return the results without training, on the data as it is now."""
+        with suppress(OutOfTime):
+            for cell in self.design.cells:
+                if is_present(cell.dataset, self.request.data_folder):
+                    self.jobs_of(cell)
+        return self.results_so_far()
 
-        def record_of(job: Job) -> Record | None:
-            error = self._failures.get(job.run.key)
-            return records.get(job.run.key) or (job.failure(error) if error else None)
+    def results_so_far(self, records: list[Record] | None = None) -> Results:
+        """Return the results without reading any data. Data not yet read is taken to be as it last was."""
+        records = stored_records([self.design], self.store, self.inputs.bases) if records is None else records
+        results = match(self.design, records, self.inputs.bases, self.inputs.precision)
+        return replace(results, cells=[self._with_mishaps(result) for result in results.cells])
 
-        cells = [
-            ConditionResult(cell, {job.run.seed: record_of(job) for job in jobs})
-            for cell, jobs in self.jobs.items()
-        ]
-        return Results(self.design, cells)
+    def jobs_of(self, cell: Condition) -> dict[int, Job]:
+        """Return a condition's jobs by seed; none if its data or weights cannot be had."""
+        try:
+            return {} if cell in self._unavailable else self.inputs.jobs_by_seed(cell)
+        except UserError as error:
+            if str(error) not in self._unavailable.values():
+                say(f"warning: {error}\n  The runs that need it are left out.")
+            self._unavailable[cell] = str(error)
+            return {}
 
     def search(self) -> tuple[Results, Tree]:
         """Try the grid of `compare_search` on the validation split, with the first seed; return the best."""
-        if len({cell.pair for cell in self.design.cells}) > 1:
-            raise UserError("SEARCH takes one model and one data set at a time; name one of each")
-        request = replace(self.request, regimes=[], seeds=self.request.seeds[:1])
-        study = Study("compare_search", request)
-        study.plan()
-        results = study.run()
-        results.raise_if_failed()
-        best = max(results.cells, key=lambda result: max(result.values("accuracy").values()))
-        return results, {name: value for name, value in best.cell.arm.set.items() if name != "evaluate_on"}
+        self.prepare_own_data(searched=True)
+        first = {"regimes": [], "seeds": self.request.seeds[:1], "sweep": {}, "baseline": None}
+        tried, best = self._try_on_validation("compare_search", first)
+        return tried, merged([best[0].cell.arm.sweep_point]) if best else {}
 
     def with_settings(self, settings: Tree) -> "Study":
-        request = replace(self.request, settings=merged([self.request.settings, settings]))
-        return Study(self.design.experiment.name, request)
+        return self._changed(settings=merged([self.request.settings, settings]), search=True)
 
-    def _workers(self, missing: list[tuple[Condition, Job]]) -> int:
-        if self.request.jobs or self.cluster:
-            return self.request.jobs or (self.cluster.parallel if self.cluster else 1)
-        return min(default_workers(job) for _, job in missing)
+    def _run_winners(self) -> Results:
+        self.prepare_own_data()
+        experiment = self.design.experiment
+        title = f"{experiment.title} (search on the validation split)"
+        naming = {"name": f"{experiment.name}_search", "title": title}
+        settings = merged([self.request.settings, {"evaluate_on": "validation"}])
+        tried, best = self._try_on_validation(experiment.model_copy(update=naming), {"settings": settings})
+        if not best:
+            return tried
+        study = self._changed(winners=tuple(result.cell.arm.name for result in best))
+        study.plan()
+        return replace(study.run(), search=tried)
 
-    def _refuse_without_gpu(self) -> None:
-        request = self.request
-        if (
-            not request.profile.needs_gpu
-            or request.force
-            or self.inputs.device(self.design.cells[0]) == "cuda"
-        ):
-            return
-        stored = stored_results(self.design, list(self.store.finished().values()))
-        costs = [
-            estimate(result.cell, "cpu", [])
-            for result in stored.cells
-            for seed in request.seeds
-            if seed not in result.finished
-        ]
-        if costs:
-            raise UserError(
-                f"profile {request.profile.name} has no GPU here: its {len(costs)} missing runs are about "
-                f"{sum(cost.flop for cost in costs) / 1e18:.2g} EFLOP, an estimated "
-                f"{duration(sum(cost.seconds for cost in costs))} of one core; "
-                "add FORCE=1 (--force) to go on, or use PROFILE=cpu"
-            )
+    def _try_on_validation(
+        self, name: str | Experiment, changes: Tree
+    ) -> tuple[Results, list[ConditionResult] | None]:
+        if len({cell.pair for cell in self.design.cells}) > 1:
+            raise UserError("SEARCH takes one model and one data set at a time; name one of each")
+        study = Study(
+            name, replace(self.request, search=False, keep_models=False, seeds_named=True, **changes)
+        )
+        study.inputs.share_with(self.inputs)
+        study._outputs_checked = True
+        study.plan()
+        tried = study.run()
+        best = winners(tried)
+        self._held_back = best is None
+        return tried, best
+
+    def _changed(self, **changes: Any) -> "Study":
+        study = Study(self.design.experiment, replace(self.request, **changes))
+        study.inputs.share_with(self.inputs)
+        study._held_back = self._held_back
+        return study
+
+    def prepare_own_data(self, searched: bool = False) -> None:
+        """A fault in the user's own files stops the command before any training."""
+        own_experiment = not self.design.experiment.datasets
+        with suppress(OutOfTime):
+            own = [cell for cell in self.design.cells if cell.dataset.path or own_experiment]
+            fingerprints = {self.inputs.dataset(cell).fingerprint for cell in own}
+            for cell in own:
+                self.inputs.jobs_by_seed(cell)
+            if own_experiment and not self._outputs_checked:
+                name, searched = self.design.experiment.name, searched or self.request.search
+                set_earlier_outputs_aside(self.request.output, name, fingerprints, searched)
+                self._outputs_checked = True
+
+    def _with_mishaps(self, result: ConditionResult) -> ConditionResult:
+        """Add what this command met and the store may not hold."""
+        errors = {seed: self._failures[key] for seed, key in result.keys.items() if key in self._failures}
+        jobs = self.inputs.jobs_by_seed(result.cell) if errors else {}
+        runs = result.runs | {seed: result.runs[seed] or jobs[seed].failure(errors[seed]) for seed in errors}
+        lacking = "" if result.status == "complete" else self._unavailable.get(result.cell, "")
+        return replace(result, runs=runs, unavailable=lacking)
+
+
+def joint_plan(studies: Sequence[Study]) -> tuple[list[PlannedRun], int]:
+    """Return the runs of `studies` in one order, and how many are trained at a time."""
+    first = studies[0]
+    known = {cell: basis for study in studies for cell, basis in study.inputs.bases.items()}
+    records = stored_records([study.design for study in studies], first.store, known)
+    plan = make_plan(
+        [(study.results_so_far(records), study.inputs) for study in studies], first.store, records
+    )
+    if first.request.jobs or first.cluster:
+        return plan, first.request.jobs or (first.cluster.parallel if first.cluster else 1)
+    needs = {
+        (study.inputs.device(cell), cell.resources.threads)
+        for study in studies
+        for cell in study.design.cells
+    }
+    return plan, min(workers_for(*need) for need in needs)
+
+
+def print_plan(studies: Sequence[Study]) -> None:
+    (plan, workers), deadline = joint_plan(studies), studies[0].request.deadline
+    busy = max(1, min(workers, sum(bool(run.epochs_left) for run in plan)))
+    notes = [note for note in studies[0]._notes if all(note in study._notes for study in studies)]
+    say("\n".join([*notes, *plan_lines(plan, busy, deadline and deadline - time.time())]))
+
+
+def train(studies: Sequence[Study]) -> None:
+    """Train what `studies`, which share a request's store and limits, are missing."""
+    first, store = studies[0], studies[0].store
+    for study in studies:
+        study.inputs.share_with(first.inputs)
+        if study._has_run:  # The user may since have supplied what was lacking.
+            study.inputs.forget_errors()
+            study._unavailable.clear()
+        study._has_run = True
+        study.prepare_own_data()
+    store.tidy_finished()
+    plan, workers = joint_plan(studies)
+    expected = {r.title: Expected(r.column, r.epochs_left, r.epoch_seconds) for r in plan if r.epochs_left}
+    progress = Progress(len(expected), expected, workers, first.request.deadline)
+    jobs = _jobs_in_order(studies, plan, workers, progress)
+    if not first.cluster:
+        failures = run_locally(jobs, store, workers, progress)
+    else:
+        waiting = list(jobs)
+        failures = run_on_slurm(waiting, store, first.cluster, first.request.jobs) if waiting else {}
+    for study in studies:
+        study._failures = failures
+    if is_past(first.request.deadline) and progress.ended < progress.total:
+        say("The time is up. The same command goes on from each run's last saved epoch.")
+
+
+def _jobs_in_order(
+    studies: Sequence[Study], plan: list[PlannedRun], workers: int, progress: Progress
+) -> Iterator[Job]:
+    """Yield the jobs that need training, preparing data only when its first run's turn has come."""
+    store, request, owners = studies[0].store, studies[0].request, {study.inputs: study for study in studies}
+    target = studies[0].design.experiment.name if len(studies) == 1 else "all"
+    finished, given, keyed = store.finished(), set(), -1
+    present = {data: is_present(data, request.data_folder) for data in {run.cell.dataset for run in plan}}
+    with suppress(OutOfTime):
+        for run in plan:
+            if is_past(request.deadline):
+                break
+            # Nothing is downloaded only to confirm runs that are there.
+            wanted = run.epochs_left or present[run.cell.dataset]
+            job = owners[run.inputs].jobs_of(run.cell).get(run.seed) if wanted else None
+            settled = job and job.run.key == run.key and not run.epochs_left
+            if job is None or settled or job.run.key in finished or job.run.key in given:
+                progress.drop(run.title)
+                continue
+            if keyed != (keyed := sum(len(inputs.bases) for inputs in owners)):
+                save_intent(store, intent_of(target, plan, workers))
+            given.add(job.run.key)
+            progress.expect(job)
+            yield job
+    save_intent(store, intent_of(target, plan, workers))

@@ -1,0 +1,70 @@
+"""What is refused, or warned of, before any data is read."""
+
+from cbmlib.kit.executors.hardware import gpu_problem
+from cbmlib.kit.experiments.cost import estimate
+from cbmlib.kit.experiments.design import Design
+from cbmlib.kit.experiments.identity import match
+from cbmlib.kit.experiments.inputs import Inputs
+from cbmlib.kit.store.folder import Store
+from cbmlib.kit.support.clock import duration
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.extras import require_extra
+
+
+def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[str]:
+    """Raise UserError for a request that cannot work. Return warnings about one that can."""
+    request, experiment = design.request, design.experiment
+    if experiment.profiles and request.profile.name not in experiment.profiles:
+        raise UserError(
+            f"{experiment.name} is made for PROFILE={' or '.join(experiment.profiles)}; choose it"
+        )
+    for extra in {cell.kind.extra for cell in design.cells}:
+        require_extra(extra)
+    if any(cell.resources.tensorboard for cell in design.cells):
+        require_extra("tensorboard")
+    # Building the regimes also shows options that do not fit.
+    notes = list(
+        dict.fromkeys(f"warning: {cell.arm.label}: {cell.idle}" for cell in design.cells if cell.idle)
+    )
+    _rehearse_own_regimes(design)
+    notes += [
+        f"warning: the setting {name} is unused: it bears on none of these runs"
+        for name in design.unused_settings
+    ]
+    notes += _check_gpu(design, inputs)
+    if request.profile.needs_gpu and not request.force and request.deadline is None:
+        _refuse_without_gpu(design, inputs, store)
+    return notes
+
+
+def _rehearse_own_regimes(design: Design) -> None:
+    own = design.request.regime_files.keys()
+    for cell in (cell for cell in design.cells if own & set(cell.arm.regimes)):
+        from cbmlib.kit.training.rehearsal import rehearse
+
+        rehearse({regime.name: regime.all_options for regime in cell.regimes}, cell.stand_in_context)
+
+
+def _check_gpu(design: Design, inputs: Inputs) -> list[str]:
+    request, cell = design.request, design.cells[0]
+    if inputs.remote_gpu is not None or cell.resources.device == "cpu" or not (problem := gpu_problem()):
+        return []
+    needed = cell.resources.device == "cuda" or (request.profile.needs_gpu and not request.force)
+    if needed or inputs.device(cell) == "cuda":
+        raise UserError(f"{problem}. To train on the processor instead, set device=cpu")
+    return [f"warning: training on the processor, because {problem}"]
+
+
+def _refuse_without_gpu(design: Design, inputs: Inputs, store: Store) -> None:
+    if inputs.device(design.cells[0]) == "cuda":
+        return
+    stored = match(design, store.finished().values(), {}, inputs.precision)
+    missing = {result.cell: len(result.runs) - len(result.finished) for result in stored.cells}
+    costs = [cost for cell, count in missing.items() if count for cost in [estimate(cell, "cpu", [])] * count]
+    if costs:
+        raise UserError(
+            f"profile {design.request.profile.name} has no GPU here: its {len(costs)} missing runs are about "
+            f"{sum(cost.flop for cost in costs) / 1e18:.2g} EFLOP, an estimated "
+            f"{duration(sum(cost.seconds for cost in costs))} of one core; "
+            "add a time limit such as HOURS=2, or FORCE=1 (--force), or use PROFILE=cpu"
+        )

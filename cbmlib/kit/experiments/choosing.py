@@ -1,0 +1,44 @@
+"""Choosing among the points of a sweep, on validation data."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.support.bars import say
+from cbmlib.kit.support.errors import UserError
+
+
+def winners(tried: Results) -> list[ConditionResult] | None:
+    """Return each swept arm's best point, and say where several tie. None while runs are unfinished."""
+    tried.raise_if_failed()
+    if any(result.status != "complete" for result in tried.cells):
+        say("The search is not finished, so nothing is chosen yet; the same command goes on with it.")
+        return None
+    points = defaultdict(list)
+    for result in tried.cells:
+        if result.cell.arm.swept_from:
+            points[result.cell.arm.swept_from].append(result)
+    return [_best(arm, results) for arm, results in points.items()]
+
+
+def _best(arm: str, points: list[ConditionResult]) -> ConditionResult:
+    # A point at which the regime does nothing would pass conventional training off as that regime.
+    if not (acting := [point for point in points if not point.cell.idle]):
+        raise UserError(f"SEARCH: {arm} acts at none of the values tried ({points[0].cell.idle}); try others")
+    metric = "balanced_accuracy" if _has_unequal_classes(acting[0]) else acting[0].cell.kind.metric
+    scores = [round(fmean(point.values(metric).values()), 9) for point in acting]
+    tied = [point for point, score in zip(acting, scores, strict=True) if score == max(scores)]
+    names = "; ".join(point.cell.arm.name for point in tied)
+    outcome = (
+        f"{len(tied)} settings tie ({names}), and the first is taken" if tied[1:] else f"{names} is best"
+    )
+    say(f"On the validation split {outcome}, with {metric.replace('_', ' ')} {max(scores):.2f}.")
+    return tied[0]
+
+
+def _has_unequal_classes(point: ConditionResult) -> bool:
+    records = point.finished.values()
+    counts = next(iter(records)).details.get("class_counts") or [1]
+    return max(counts) > 1.5 * min(counts) and all(
+        "balanced_accuracy" in record.metrics for record in records
+    )
