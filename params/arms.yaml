@@ -25,6 +25,8 @@ both: {label: "CutMix + masking, linear repeat", regimes: [cutmix, cbm]}
 
 conventional_augmented: {label: "Conventional, crop and flip", set: {augmentation: crop_flip}}
 cbm_augmented: {label: "CBM, crop and flip", regimes: [cbm], set: {augmentation: crop_flip}, baseline: conventional_augmented}
+conventional_augmented_long: {label: "Conventional, crop and flip, 100 epochs", set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
+cbm_augmented_long: {label: "CBM, crop and flip, 100 epochs", regimes: [cbm], set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
 
 paced: {label: Paced learning alone, regimes: [pspd], set: {pspd.gamma: 0}}
 self_distillation: {label: Self-distillation, regimes: [pspd], set: {pspd.mode: none}}
@@ -32,3 +34,21 @@ pspd: {label: PSPD, regimes: [pspd]}
 pspd_hard: {label: PSPD hard, regimes: [pspd], set: {pspd.mode: hard}}
 pspd_soft: {label: PSPD soft, regimes: [pspd], set: {pspd.mode: soft}}
 cbm+pspd: {label: CBM + PSPD, regimes: [cbm, pspd]}
+
+cutout: {label: Cutout, regimes: [cutout]}
+random_erasing: {label: Random Erasing, regimes: [random_erasing]}
+hide_and_seek: {label: Hide-and-Seek, regimes: [hide_and_seek]}
+gridmask: {label: GridMask, regimes: [gridmask]}
+cbm_shifted: {label: "CBM, shifted grid", regimes: [cbm], set: {cbm.shift: true}}
+cbm_falling: {label: "CBM, falling schedule", regimes: [cbm], set: {cbm.falling: true}}
+mixup: {label: Mixup, regimes: [mixup]}
+
+spl: {label: SPL, regimes: [spl]}
+superloss: {label: SuperLoss, regimes: [superloss]}
+dihcl: {label: DIHCL, regimes: [dihcl]}
+conventional_noisy: {label: "Conventional, 40% wrong labels", set: {label_noise: 0.4}, baseline: conventional_noisy}
+spl_noisy: {label: "SPL, 40% wrong labels", regimes: [spl], set: {label_noise: 0.4}, baseline: conventional_noisy}
+superloss_noisy: {label: "SuperLoss, 40% wrong labels", regimes: [superloss], set: {label_noise: 0.4}, baseline: conventional_noisy}
+dihcl_noisy: {label: "DIHCL, 40% wrong labels", regimes: [dihcl], set: {label_noise: 0.4}, baseline: conventional_noisy}
+cbm_noisy: {label: "CBM, 40% wrong labels", regimes: [cbm], set: {label_noise: 0.4}, baseline: conventional_noisy}
+pspd_noisy: {label: "PSPD, 40% wrong labels", regimes: [pspd], set: {label_noise: 0.4}, baseline: conventional_noisy}

@@ -36,7 +36,7 @@ table8:
   title: "Table 8: top-1 and top-5 accuracy beside CL-MAE"
   models: [cvt13]
   datasets: [architectural_heritage, sea_animals, sport_balls]
-  arms: [cbm]
+  arms: [conventional, cbm]
   metrics: [accuracy, top5]
   note: CL-MAE's rows are quoted, not run; they come from linear probing, where CBM fine-tunes.
 figure3:
@@ -75,6 +75,32 @@ augmentation:
   datasets: [cifar10, cifar100]
   arms: [conventional, cbm, conventional_augmented, cbm_augmented]
   note: The paper has no runs with crop and flip.
+augmentation_long:
+  title: "Augmentation at 100 epochs"
+  models: [resnet18]
+  datasets: [cifar10]
+  arms: [conventional_augmented_long, cbm_augmented_long]
+  profiles: [cpu]
+  note: It asks whether a loss at 30 epochs is underfitting.
+occlusion:
+  title: "Occlusion: CBM beside other ways to hide part of an image"
+  models: [resnet18]
+  datasets: [cifar10]
+  arms: [conventional, cbm, cutout, random_erasing, hide_and_seek, gridmask, cbm_shifted, cbm_falling]
+  note: Of these arms, the paper has conventional training and CBM alone.
+curricula:
+  title: "Curricula over samples, with clean labels and with 40% wrong"
+  models: [resnet18]
+  datasets: [cifar10]
+  arms: [conventional, spl, superloss, dihcl, cbm, pspd, conventional_noisy, spl_noisy, superloss_noisy, dihcl_noisy, cbm_noisy, pspd_noisy]
+  note: Test labels are never corrupted.
+vessels:
+  title: "Brain vessels: CBM and PSPD on real volumes"
+  models: [resnet18]
+  datasets: [vessels]
+  arms: [conventional, cbm, pspd]
+  metrics: [accuracy, balanced_accuracy, auc]
+  profiles: [cpu, paper]
 pspd:
   title: "PSPD: self-paced learning and distillation"
   models: [resnet18]

@@ -29,7 +29,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, request):
     """No test inherits make's variables, or looks up a host other than loopback."""
-    for name in [name for name in os.environ if name.startswith(("CBM_MAKE", "CBM_CACHE", "MAKE"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("CBM_MAKE", "CBM_CACHE", "CBM_COMMAND", "MAKE"))
+    ]:
         monkeypatch.delenv(name)
     if request.node.get_closest_marker("hub"):
         return

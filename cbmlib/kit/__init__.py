@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cbmlib.kit.support.settings import Settings as Settings
 
 _EXPORTS = {
-    "regimes": ("Batch", "Context", "Regime"),
+    "regimes": ("Batch", "Context", "EpochMean", "Panel", "Regime"),
     "support.settings": ("Settings",),
     "support.errors": ("UserError",),
     "support.project": ("SHIPPED", "copy_kit", "kit_file", "kit_names", "project_folder"),
@@ -24,6 +24,7 @@ _EXPORTS = {
     "training.saved": ("load_model",),
     "reporting.display": ("export", "show"),
     "reporting.explorer": ("MaskExplorer",),
+    "reporting.method_plots": ("read_photograph",),
     "reporting.style": ("Plot", "bare", "line_style", "panels", "styled"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

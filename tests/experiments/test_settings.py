@@ -40,7 +40,7 @@ def test_the_paper_profile_has_the_papers_recipes():
             cell.recipe.weight_decay,
             cell.regimes[0].options["max_ratio"],
         )
-        for cell in cells(regimes="cbm") + cells("table8")
+        for cell in cells(regimes="cbm") + cells("table8", regimes="cbm")
     }
     assert found == {
         ("resnet18", "cifar10"): (32, 200, 5e-4, 0.4),

@@ -4,11 +4,14 @@ import shutil
 
 import pytest
 
+from cbmlib.kit import make_request
 from cbmlib.kit.cli import rerun
 from cbmlib.kit.executors.job import execute
 from cbmlib.kit.executors.local import worker_environment
+from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.experiments.identity import Basis, run_of
 from cbmlib.kit.reporting.tables import results_table
-from cbmlib.kit.store.folder import read_record
+from cbmlib.kit.store.folder import Store, read_record
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.checkpoint import load_checkpoint
 from tests.helpers import ROOT, jobs_of, run_here, study
@@ -112,3 +115,35 @@ def test_a_later_format_is_refused_and_not_overwritten(tmp_path):
     (tmp_path / "new.json").write_text('{"format": 99}')
     with pytest.raises(UserError, match="upgrade"):
         read_record(tmp_path / "new.json")
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda values: values["metrics"].update(accuracy=90.48), "its predictions give 58.84"),
+        (lambda values: values["metrics"].update(best_accuracy=90.48), "not that of its history"),
+        (lambda values: values["history"].pop(), "does not end at epoch 30"),
+        (lambda values: values["run"].update(seed=7), "its settings are those of run"),
+    ],
+)
+def test_a_record_that_contradicts_itself_is_named_and_kept(tmp_path, edit, words):
+    (path,) = (FIXTURES / "format1").glob("*.json")
+    true, values = read_record(path), json.loads(path.read_text())
+    edit(values)
+    (tmp_path / path.name).write_text(json.dumps(values))
+    store = Store(tmp_path)
+    with pytest.warns(UserWarning, match=f"{path.stem}.*{words}"):
+        assert not store.finished()
+    store.save(true)
+    assert json.loads(next(tmp_path.glob("work/set_aside/*.json")).read_text()) == values
+
+
+def test_every_committed_record_has_the_key_that_it_was_published_under():
+    paths = list((ROOT / "results/cpu/runs").glob("*.json"))
+    assert {read_record(path).run.key for path in paths} == {path.stem for path in paths}
+    (cell,) = make_design("table2", make_request("cpu", regimes="cbm")).cells
+    assert run_of(cell, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "44992a17053360d6414a"
+    (cell,) = make_design(
+        "table2", make_request("paper", models="resnet18", datasets="cifar10", regimes="cbm")
+    ).cells
+    assert run_of(cell, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "71ee92212f355461f29f"

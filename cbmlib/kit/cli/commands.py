@@ -67,7 +67,7 @@ def run(options: Namespace) -> None:
     os.environ[COMMAND_OPTIONS] = json.dumps(later)
     try:
         search = {"search": request.search} if options.target == "compare" else {}
-        return run_target(options.target, request, parameters | search | {"experiment": None})
+        return run_target(options.target, request, parameters | search | {"points": None})
     finally:
         del os.environ[COMMAND_OPTIONS]
 

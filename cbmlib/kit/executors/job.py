@@ -10,9 +10,9 @@ from typing import Literal
 
 import torch
 
-from cbmlib.kit import regimes
 from cbmlib.kit.executors.hardware import supports_bf16
 from cbmlib.kit.executors.recording import Recorder, live_curves
+from cbmlib.kit.regimes import blame, load_regime_file
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Frozen, Record, Run
 from cbmlib.kit.store.sources import source_digest
@@ -49,7 +49,7 @@ class Job(Frozen):
     def task(self, on_epoch: Callable[[Epoch], None] = lambda epoch: None) -> Task:
         run = self.run
         for path in self.regime_files:
-            regimes.load_regime_file(path)
+            load_regime_file(path)
         return Task(
             run.recipe,
             {regime.name: regime.all_options for regime in run.regimes},
@@ -110,7 +110,7 @@ def execute(
 def _in_one_line(error: Exception) -> str:
     if isinstance(error, (UserError, DivergedError)):
         return str(error)
-    return regimes.blame(error) or f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    return blame(error) or f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def _train(job: Job, store: Store, on_epoch: Callable[[Epoch], None]) -> None:

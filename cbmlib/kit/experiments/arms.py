@@ -6,14 +6,14 @@ from itertools import product
 from numbers import Real
 from typing import Any
 
-from cbmlib.kit.experiments.params import Arm, Experiment, Sweep, Tree, check_tree, dotted, merged
+from cbmlib.kit.experiments.params import Arm, Experiment, Sweep, Tree, check_tree, dotted, load_arms, merged
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.support.errors import UserError, unknown
 
 
 def arms_of(experiment: Experiment, request: Request) -> list[Arm]:
-    known = request.own.all_arms()
+    known = known_arms(request)
     own = [named_arm(name, known) for name in experiment.arms]
     if experiment.sweep:
         own = _experiments_sweep(own, experiment.sweep, known)
@@ -45,6 +45,15 @@ def arms_of(experiment: Experiment, request: Request) -> list[Arm]:
         if len(set(arm.regimes)) < len(arm.regimes):
             raise UserError(f"REGIMES: '{arm.name}' applies one regime twice; keep one")
     return with_distinct_labels(arms)
+
+
+def known_arms(request: Request) -> dict[str, Arm]:
+    """A regime file's name means that file, even where one of the kit's arms has it too."""
+    files = {
+        name: Arm(name=name, label=REGISTRY[name].label or name, regimes=(name,), published_as="unpublished")
+        for name in request.regime_files
+    }
+    return load_arms() | files | request.own.arms
 
 
 def named_arm(name: str, known: Mapping[str, Arm]) -> Arm:

@@ -70,7 +70,11 @@ def make_design(name: str | Experiment, request: Request) -> Design:
         stands_in_for |= {default_models[0]: absent} if absent else {}
     default_models = default_models or with_substitutes(experiment.models)
     default_datasets = profile.datasets.get(experiment.name) or with_substitutes(experiment.datasets)
-    models = request.models or default_models
+
+    def as_asked(names: list[str]) -> list[str]:
+        return [profile.substitutes.get(n, n) if n in request.stand_ins_for else n for n in names]
+
+    models = as_asked(request.models) or default_models
     for model in models:
         if f"{model}_3d" not in VOLUME_MODELS:
             check_model_name(model)
@@ -79,7 +83,7 @@ def make_design(name: str | Experiment, request: Request) -> Design:
                 f"model '{model}' does not fit {experiment.name}, which is {wanted}; change MODELS"
             )
     if request.datasets:
-        datasets = [find_entry(item, request.data_folder) for item in request.datasets]
+        datasets = [find_entry(item, request.data_folder) for item in as_asked(request.datasets)]
     elif request.data and (
         not experiment.datasets or request.data.is_file() or request.data.suffix.lower() in _LISTINGS
     ):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from cbmlib.kit.data.catalog import CATALOG
-from cbmlib.kit.experiments.arms import named_arm, with_distinct_labels
+from cbmlib.kit.experiments.arms import known_arms, named_arm, with_distinct_labels
 from cbmlib.kit.experiments.design import Condition, Design, conditions
 from cbmlib.kit.experiments.results import ConditionResult, Pair, Results
 from cbmlib.kit.regimes import REGISTRY
@@ -92,7 +92,7 @@ def with_stored_pairs(design: Design, records: list[Record]) -> Design:
     open_to_all = experiment.name == "table2"
     if open_to_all and not request.own.experiment:
         names = [*request.own.arms, *(name for name in request.regime_files if name in REGISTRY)]
-        arms = with_distinct_labels([*arms, *(named_arm(name, request.own.all_arms()) for name in names)])
+        arms = with_distinct_labels([*arms, *(named_arm(name, known_arms(request)) for name in names)])
     cells = conditions([(model, data) for (model, _), data in planned.items()], arms, request)
     kind = design.cells[0].kind.name
     for model, dataset in sorted(

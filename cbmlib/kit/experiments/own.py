@@ -27,9 +27,6 @@ class Own:
     def all_experiments(self) -> dict[str, Experiment]:
         return load_experiments() | ({self.experiment.name: self.experiment} if self.experiment else {})
 
-    def all_arms(self) -> dict[str, Arm]:
-        return load_arms() | self.arms
-
     def all_claims(self) -> dict[str, Claim]:
         return load_named(Claim, "claims") | self.claims
 
@@ -88,10 +85,6 @@ def arm_name(item: str, folder: Path, files: dict[str, Path]) -> str:
         if part.lower().endswith(".py"):
             path = folder / Path(part).expanduser()
             part = load_regime_file(path)
-            if part in load_arms():
-                raise UserError(
-                    f"{path}: '{part}' is the name of one of the kit's arms; give it another `name`"
-                )
             files[part] = path
             names.append(part)
         else:

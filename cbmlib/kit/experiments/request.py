@@ -50,6 +50,7 @@ class Request:
     baseline: str | None = None
     keep_models: bool = False
     seeds_named: bool = False
+    stand_ins_for: tuple[str, ...] = ()  # of `models` and `datasets`, those that the profile may replace
     own: Own = field(default_factory=Own)
 
     @property

@@ -20,7 +20,7 @@ from cbmlib.kit.experiments.design import Condition, find_experiment, make_desig
 from cbmlib.kit.experiments.earlier_outputs import set_earlier_outputs_aside
 from cbmlib.kit.experiments.identity import match
 from cbmlib.kit.experiments.inputs import Inputs
-from cbmlib.kit.experiments.params import Experiment, Tree, merged
+from cbmlib.kit.experiments.params import Experiment, Sweep, Tree, merged
 from cbmlib.kit.experiments.plan import PlannedRun, make_plan, plan_lines
 from cbmlib.kit.experiments.request import Request, make_request
 from cbmlib.kit.experiments.results import ConditionResult, Results
@@ -60,10 +60,23 @@ class Study:
 
     @classmethod
     def in_notebook(cls, name: str, names: Mapping[str, Any]) -> "Study":
-        """Take the request from a notebook's `globals()`; its `experiment` may replace parts of `name`."""
-        request, changes = notebook_request(names), names.get("experiment") or {}
-        experiment = find_experiment(name, request)
-        return cls(Experiment.parse(dict(experiment) | dict(changes), "experiment"), request)
+        """Take the request from a notebook's `globals()`.
+
+        There, a list of models or data sets is the experiment's own, for which a small profile has
+        stand-ins. Text names them exactly, as a flag does. `points` replaces a figure's swept values.
+        """
+        request = notebook_request(names)
+        experiment, replaceable = find_experiment(name, request), []
+        changes: Tree = {}
+        for part in ("models", "datasets"):
+            if isinstance(names.get(part), list):
+                listed, usual = getattr(request, part), list(getattr(experiment, part))
+                changes[part] = [] if listed == usual else listed
+                replaceable += [item for item in listed if item in usual]
+        if experiment.sweep and names.get("points") is not None:
+            sweep = Sweep.parse(dict(experiment.sweep) | {"values": names["points"]}, "points")
+            experiment = experiment.model_copy(update={"sweep": sweep})
+        return cls(experiment, replace(request, stand_ins_for=tuple(replaceable), **changes))
 
     @property
     def request(self) -> Request:

@@ -57,7 +57,7 @@ class Store:
             path.rename(self.work / "set_aside" / f"{key}.{uuid.uuid4().hex[:8]}.json")
         # A paused record that came without its checkpoint stays until the new try has caught up.
         if record.is_finished or earlier is None or len(record.history) >= len(earlier.history):
-            write_text(path, text)
+            write_text(path, text, durable=record.is_finished)
         if record.is_finished:
             self.tidy(record.run)
 

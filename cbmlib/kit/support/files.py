@@ -26,8 +26,8 @@ def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
+def write_text(path: Path, text: str, *, durable: bool = True) -> None:
+    with atomic_write(path, durable=durable) as file:
         file.write(text.encode())
 
 

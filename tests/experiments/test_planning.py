@@ -1,0 +1,77 @@
+"""The order of runs, missing inputs, the dry run and fetching."""
+
+import pytest
+
+from cbmlib.kit import Study, UserError
+from cbmlib.kit.cli import arguments as cli
+from cbmlib.kit.experiments import downloads
+from cbmlib.kit.experiments.study import joint_plan
+from tests.helpers import run_here, study, write_classes
+
+
+def order(*studies):
+    return [run.title for run in joint_plan(studies)[0]]
+
+
+def test_the_cheapest_column_and_its_main_claim_come_first(tmp_path):
+    asked = {"models": "resnet18", "datasets": "food101,cifar10", "seeds": "0,1", "hours": 1}
+    titles = order(study(tmp_path, profile="paper", **asked))
+    assert titles[:5] == [
+        *(f"resnet18 cifar10 {arm} seed {seed}" for seed in (0, 1) for arm in ("conventional", "cbm")),
+        "resnet18 cifar10 cbs seed 0",
+    ]
+    assert titles[12] == "resnet18 food101 conventional seed 0" and not list(tmp_path.iterdir())
+
+
+def test_tables_are_planned_together_and_share_runs(tmp_path):
+    titles = order(study(tmp_path, "table5", seeds="0,1"), study(tmp_path, "table4", seeds="0,1"))
+    assert len(titles) == 2 * 9 and {title.split()[2] for title in titles[:4]} == {"conventional", "cbm"}
+
+
+@pytest.mark.slow
+def test_a_begun_run_goes_first(tmp_path):
+    run_here(study(tmp_path, regimes="lerac", until_epoch=1))
+    assert order(study(tmp_path))[:2] == [
+        "resnet18 digits lerac seed 0",
+        "resnet18 digits conventional seed 0",
+    ]
+
+
+def test_the_plan_fixes_the_seeds_of_the_profiles_own_protocol():
+    def seeds(**asked):
+        return {
+            c.arm.name: (len(c.seeds), len(c.planned_seeds))
+            for c in Study("table2", "cpu", **asked).design.cells
+        }
+
+    assert (seeds()["cbm"], seeds()["cbs"], seeds(seeds="0-1")["cbm"]) == ((10, 10), (3, 3), (2, 10))
+    assert seeds(settings="epochs=2")["cbm"] == (3, 3)
+
+
+@pytest.mark.slow
+def test_missing_data_costs_only_its_own_cells(tmp_path):
+    results = study(tmp_path, regimes="cbm", datasets="sport_balls,digits", data=tmp_path).run()
+    assert [result.status for result in results.cells] == ["missing", "complete"]
+    with pytest.raises(UserError, match="kaggle.com"):
+        results.raise_if_failed()
+
+
+def test_a_dry_run_needs_no_data_and_writes_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    flags = ["--profile=paper", "--models=resnet18", "--regimes=conventional,cbm", "--dry-run"]
+    assert cli.main(["run", "table2", *flags]) == 0 and not list(tmp_path.iterdir())
+    output = capsys.readouterr().out
+    assert "Plan: 40 runs, 0 cached" in output and "Food-101: 5.0 GB" in output
+    # 60,000 images of 3,072 bytes, and an archive of 170 MB with its unpacked copy.
+    assert "525 MB" in next(line for line in output.splitlines() if "CIFAR-10 " in line)
+
+
+def test_fetch_moves_weights_out_of_the_hubs_cache_and_names_what_it_cannot_get(tmp_path, monkeypatch):
+    (hub := tmp_path / "hub").mkdir()
+    (hub / "model.safetensors").write_text("weights")
+    monkeypatch.setattr(downloads, "find_weights", lambda *_: hub / "model.safetensors")
+    write_classes(tmp_path / "data/sea_animals")
+    asked = {"models": "resnet18.a1_in1k", "datasets": "sea_animals,sport_balls", "regimes": "cbm"}
+    with pytest.raises(UserError, match="1 problem\n.*Sport Balls"):
+        downloads.fetch(study(tmp_path, **asked).design.cells, tmp_path / "data")
+    assert (tmp_path / "data/weights/resnet18.a1_in1k/model.safetensors").read_text() == "weights"
