@@ -111,6 +111,11 @@ def test_transparent_is_white_at_every_depth(tmp_path, depth, channels):
     assert np.asarray(image).tolist() == [[[255] * 3, [255 * (depth == 1)] * 3]]
 
 
+def test_a_deep_tiff_whose_zero_is_white_is_not_a_negative(tmp_path):
+    Image.fromarray(np.array([[0, 65535]], np.uint16)).save(tmp_path / "a.tif", tiffinfo={262: 0})
+    assert np.asarray(open_image(tmp_path / "a.tif"))[0, :, 0].tolist() == [255, 0]
+
+
 def test_pages_and_pictures_that_vanish_on_white_are_counted(tmp_path):
     for seed, name in enumerate(["a/0.tif", "a/1.gif", "b/0.png", "b/1.mpo"]):
         (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)

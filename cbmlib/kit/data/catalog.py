@@ -28,7 +28,7 @@ class Entry:
     native_side: int | None = None
     folders: tuple[str, ...] = ()  # other names of its folder; the archive's own comes first
     archives: tuple[Archive, ...] = ()
-    layout: Callable[[Path, int], Source | None] | None = None
+    layout: Callable[..., Source | None] | None = None  # given its folder and the side
     kaggle: str = ""
     test_share: float = 0.2
     path: Path | None = None  # of a user's own data
@@ -269,16 +269,13 @@ def source_of(entry: Entry, recipe: Recipe, data: Path, encoding: str | None = N
         return offline.digits()
     if entry.name == "synthetic_volumes":
         return offline.synthetic_volumes(shape)
-    root = find_folder(entry, data)
+    root, told = find_folder(entry, data), {"encoding": encoding} if encoding else {}
     for folder in (root, *subfolders(root)):
         candidate = folder == root or folder.name in entry.folders
-        if candidate and entry.layout and (source := entry.layout(unwrap(folder), side)):
+        if candidate and entry.layout and (source := entry.layout(unwrap(folder), side, **told)):
             return source
     return class_folders(root, side, entry.test_share)
 
 
 def _comparable_name(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())
-
-
-_source = source_of

@@ -1,8 +1,11 @@
 """Decoding a listing into a flat file of samples, and the index that describes them."""
 
+import errno
 import hashlib
+import os
 import shutil
 from collections import defaultdict
+from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,7 +86,7 @@ def decode_listing(listing: Listing, name: str, path: Path, skip_unreadable: boo
 def _write_samples(items: list[Item], name: str, path: Path) -> tuple[list[_Decoded], Levels]:
     """Write each item at its own row of `path`, so that no pixels pass between processes."""
     levels: Levels | None = None
-    destination = str(path)
+    files: dict[int, FileIO] = {}  # Each process has its own place in the file.
     path.touch()
     room = shutil.disk_usage(path).free
 
@@ -100,9 +103,10 @@ def _write_samples(items: list[Item], name: str, path: Path) -> tuple[list[_Deco
                 f"{name}: decoded it takes {needed / 1e9:,.1f} GB, and the cache's disk has "
                 f"{room / 1e9:,.1f} GB free; lower side or volume_shape, or set CBM_CACHE to a larger disk"
             )
-        with open(destination, "r+b") as file:
-            file.seek(row * pixels.nbytes)
-            file.write(pixels.data)
+        file = files.get(process := os.getpid()) or files.setdefault(process, FileIO(path, "r+"))
+        file.seek(row * pixels.nbytes)
+        if file.write(pixels.data) != pixels.nbytes:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
         digest, form = (
             hashlib.sha256(pixels.data).hexdigest()[:16],
             (pixels.shape, pixels.dtype.str, pixels.nbytes),
@@ -110,14 +114,16 @@ def _write_samples(items: list[Item], name: str, path: Path) -> tuple[list[_Deco
         return _Decoded(digest, "", form, inspection if inspection.notes or inspection.span else None)
 
     label = f"Decoding {Path(name).name}"
-    decoded = map_rows(write, range(len(items)), label)
-    spans = {
-        row: one.inspection.span for row, one in enumerate(decoded) if one.inspection and one.inspection.span
-    }
-    levels = common_levels(spans.values())
-    again = [row for row, span in spans.items() if levels[span.kind] != FULL_RANGE[span.kind]]
-    for row, one in zip(again, map_rows(write, again, f"{label} at its own scale"), strict=True):
-        decoded[row] = one
+    try:
+        decoded = map_rows(write, range(len(items)), label)
+        spans = [one.inspection.span if one.inspection else None for one in decoded]
+        levels = common_levels(spans)
+        again = [row for row, span in enumerate(spans) if span and levels[span.kind] != FULL_RANGE[span.kind]]
+        for row, one in zip(again, map_rows(write, again, f"{label} at its own scale"), strict=True):
+            decoded[row] = one
+    finally:
+        for file in files.values():
+            file.close()
     return decoded, levels
 
 

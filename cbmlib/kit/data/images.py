@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cbmlib.kit.data.depth import deep_values, raw_mode, to_eight_bits
 from cbmlib.kit.data.inspection import Inspection
@@ -37,6 +37,7 @@ _TURNS = {
 }
 # Pillow stretches 2 and 4-bit grey to 8 bits, but not the value that stands for transparent.
 _GREY_STEPS = {"L;2": 85, "L;4": 17}
+_PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 262, 0
 
 
 def open_image(file: Path | BinaryIO, inspection: Inspection | None = None) -> Image.Image:
@@ -89,6 +90,9 @@ def _decode(file: Path | BinaryIO, inspection: Inspection | None) -> Image.Image
         image = (
             stored if values is None else to_eight_bits(values, stored.info.get("transparency"), inspection)
         )
+        # Pillow follows this tag only up to 8 bits.
+        if values is not None and getattr(stored, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == _WHITE_IS_ZERO:
+            image = ImageOps.invert(image)
         image = _on_white(image, notes)
         orientation = _orientation(stored, notes)
     if inspection:

@@ -35,7 +35,7 @@ class _ArrayUnpickler(pickle.Unpickler):
         return allowed[key]
 
 
-def cifar(root: Path, side: int) -> Source | None:
+def cifar(root: Path, side: int, encoding: str | None = None) -> Source | None:
     """Read the Python or the binary version of CIFAR-10 or CIFAR-100."""
     suffix = ".bin" if any(root.glob("*.bin")) else ""
     fine = (root / f"train{suffix}").is_file()
@@ -49,7 +49,7 @@ def cifar(root: Path, side: int) -> Source | None:
         path = meta
         try:
             if suffix:
-                classes = meta.read_text().split()
+                classes = read_text(meta, encoding).split()
             else:
                 classes = [
                     _text(name) for name in _unpickle(meta)["fine_label_names" if fine else "label_names"]
@@ -66,10 +66,10 @@ def cifar(root: Path, side: int) -> Source | None:
         listing.warnings += [f"{path.name} is missing" for path in files if not path.exists()]
         return listing
 
-    return Source(f"{root.resolve()} {side}", stamp_of([meta, *files], root), read)
+    return Source(f"{root.resolve()} {side}", [stamp_of([meta, *files], root), encoding], read)
 
 
-def tiny_imagenet(root: Path, side: int) -> Source:
+def tiny_imagenet(root: Path, side: int, encoding: str | None = None) -> Source:
     """Read the distributed layout, whose `val` is the test set, or class folders."""
     annotations, words = root / "val" / "val_annotations.txt", root / "words.txt"
     if (root / "val" / "images").is_dir():
@@ -79,27 +79,31 @@ def tiny_imagenet(root: Path, side: int) -> Source:
             for path in files_below(folder)
             if is_image(path)
         ]
-        files += [(root / "val" / "images" / row[0], row[1], "test") for row in _rows(annotations, "\t")]
+        files += [
+            (root / "val" / "images" / row[0], row[1], "test") for row in _rows(annotations, "\t", encoding)
+        ]
         source = _listed_files(root, files, side)
     else:
         source = class_folders(root, side)
 
     def read() -> Listing:
         listing = source.read()
-        names = {row[0]: row[1].split(",")[0] for row in _rows(words, "\t")} if words.is_file() else {}
+        names = (
+            {row[0]: row[1].split(",")[0] for row in _rows(words, "\t", encoding)} if words.is_file() else {}
+        )
         listing.class_names = [names.get(code, code) for code in listing.classes]
         return listing
 
-    return Source(source.location, [source.stamp, stamp_of([annotations, words], root)], read)
+    return Source(source.location, [source.stamp, stamp_of([annotations, words], root), encoding], read)
 
 
-def food101(root: Path, side: int) -> Source | None:
+def food101(root: Path, side: int, encoding: str | None = None) -> Source | None:
     if not (root / "meta").is_dir():
         return None
     files = [
         (root / "images" / row[0] / f"{row[1]}.jpg", row[0], split)
         for split in ("train", "test")
-        for row in _rows(root / "meta" / f"{split}.txt", "/")
+        for row in _rows(root / "meta" / f"{split}.txt", "/", encoding)
     ]
     return _listed_files(root, files, side)
 
@@ -123,10 +127,10 @@ def _listed_files(root: Path, files: list[tuple[Path, str, str]], side: int) -> 
     return Source(f"{root.resolve()} {side}", stamp, lambda: listing)
 
 
-def _rows(path: Path, separator: str) -> list[list[str]]:
+def _rows(path: Path, separator: str, encoding: str | None) -> list[list[str]]:
     if not path.is_file():
         raise UserError(f"{path} is missing; unpack the archive again")
-    rows = [line.strip().split(separator) for line in read_text(path).splitlines() if line.strip()]
+    rows = [line.strip().split(separator) for line in read_text(path, encoding).splitlines() if line.strip()]
     for row in rows:
         if len(row) < 2:
             raise UserError(f"{path}: the line '{row[0]}' is cut short; unpack the archive again")

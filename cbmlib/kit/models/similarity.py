@@ -47,12 +47,10 @@ def from_file(path: Path, classes: int, encoding: str | None = None, names: Sequ
             raise UserError(f"{where}: {error}; save an array of numbers") from None
     else:
         matrix = _from_table(read_text(path, encoding), classes, names, where)
-    is_square = matrix.shape == (classes, classes) and matrix.dtype.kind in "biuf"
-    if not is_square or not np.isfinite(matrix).all() or (matrix.diagonal() <= 0).any():
-        raise UserError(
-            f"{where}: needs {classes}x{classes} finite numbers with a positive diagonal, "
-            f"got shape {matrix.shape}"
-        )
+    if matrix.shape != (classes, classes):
+        raise UserError(f"{where}: needs {classes}x{classes} numbers, got shape {matrix.shape}")
+    if matrix.dtype.kind not in "biuf" or not np.isfinite(matrix).all() or (matrix.diagonal() <= 0).any():
+        raise UserError(f"{where}: needs finite numbers with a positive diagonal; correct it")
     return np.array(matrix, dtype=float)
 
 
@@ -82,7 +80,10 @@ def _from_table(text: str, classes: int, names: Sequence[str], where: str) -> np
         tables, key=lambda rows: sum(number_in(cell) is not None for _, cells in rows for cell in cells)
     )
     odd = (
-        f"'{c}' in row {line}" for line, cells in table[-classes:] for c in cells[1:] if number_in(c) is None
+        f"'{c}' in row {line}"
+        for line, cells in table[-classes:]
+        for c in cells[-classes:]
+        if number_in(c) is None
     )
     widths_found = " or ".join(map(str, sorted({len(cells) for _, cells in table}))) or "no"
     found = next(odd, f"{len(table)} rows of {widths_found} cells")
