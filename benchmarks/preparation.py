@@ -56,7 +56,9 @@ def decoding(scratch: Path) -> None:
         report(what, "not measured: it needs Linux and two cores")
         return
     folder = write_noise(scratch / "noise_png", 50_000, 10_000)
-    commands = ([sys.executable, "-c", _DECODE, folder, scratch / f"cache{cores}", cores] for cores in "12")
+    commands = (
+        [sys.executable, "-c", _DECODE, str(folder), f"{scratch}/cache{cores}", cores] for cores in "12"
+    )
     one, two = (subprocess.check_output(command, text=True).split()[-2:] for command in commands)
     if one[1] != two[1]:
         raise AssertionError(f"the fingerprint is {one[1]} on one core and {two[1]} on two")

@@ -27,7 +27,7 @@ class Archive(NamedTuple):
 
 def fetch(archive: Archive, folder: Path) -> Path:
     """Return the archive in `folder`, downloading it if it is missing or incomplete."""
-    from huggingface_hub.errors import HTTPError
+    from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
 
     path = archive.path_in(folder)
     try:

@@ -49,7 +49,8 @@ def class_folders(root: Path, side: int, test_share: float = 0.2) -> Source:
     for split, parent in splits.items():
         before = len(paths)
         for folder in subfolders(parent, listing.warnings):
-            shown, images = folder.relative_to(root).as_posix(), []
+            shown = folder.relative_to(root).as_posix()
+            images: list[Path] = []
             for path in files_below(folder, listing.warnings):
                 (images if is_image(path) else ignored).append(path)
             if not images and split in ("train", ""):

@@ -21,7 +21,7 @@ def changed_file(folder: Path) -> str | None:
     """Return the name of a sealed file that is gone or has other bytes."""
     name = SEAL
     try:
-        sealed = json.loads((folder / SEAL).read_bytes())
+        sealed: dict[str, list[int]] = json.loads((folder / SEAL).read_bytes())
         present = {}
         for name, (checksum, *status) in sealed.items():
             now = _status(folder / name)

@@ -38,7 +38,8 @@ def _contents(folder: Path, notes: list[str] | None) -> tuple[list[str], list[st
             entries = [entry for entry in scanned if not is_clutter(entry.name)]
     except OSError as error:
         raise UserError(f"{folder}: {error.strerror}; make it a readable folder") from None
-    folders, files = [], []
+    folders: list[str] = []
+    files: list[str] = []
     for entry in sorted(entries, key=lambda entry: entry.name):
         if not entry.is_symlink():
             (folders if entry.is_dir() else files).append(entry.name)

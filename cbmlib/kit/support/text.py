@@ -157,6 +157,9 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return str(self.construct_scalar(node))
+
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         # YAML 1.1 would read 010 as eight and 1:30 as ninety.
         return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else str(node.value)
@@ -168,12 +171,12 @@ class _TextLoader(_Loader):
 
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_decimal)
 for _kind in ("timestamp", "value"):
-    _Loader.add_constructor(f"{_TAG}{_kind}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"{_TAG}{_kind}", _Loader.construct_text)
 _Loader.add_implicit_resolver(
     f"{_TAG}float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
 for _kind in ("int", "float", "bool", "null"):
-    _TextLoader.add_constructor(f"{_TAG}{_kind}", _Loader.construct_yaml_str)
+    _TextLoader.add_constructor(f"{_TAG}{_kind}", _TextLoader.construct_text)
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:
