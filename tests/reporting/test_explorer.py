@@ -149,6 +149,18 @@ def test_a_slice_shows_the_patches_that_it_cuts(explorer, tmp_path, axis):
     assert not any(printed_percentages(explorer)) and not shown(explorer).any()
 
 
+def test_an_npz_file_and_a_csv_of_images_open(explorer, tmp_path):
+    pixels = np.stack([noise(28, 28, seed) for seed in range(2)])
+    np.savez(tmp_path / "set.npz", train_images=pixels, train_labels=[0, 1])
+    for number, image in enumerate(pixels):
+        save(Image.fromarray(image), tmp_path / f"{number}.png")
+    (tmp_path / "set.csv").write_text("path,label\n0.png,cat\n1.png,dog\n")
+    for place, side in (("set.npz", 28), ("set.csv", 64)):
+        explorer.open(place)
+        assert (explorer.message.value, explorer.images.shape) == ("", (1, 3, side, side))
+        assert f"DATA={place}" in part(explorer, "code")
+
+
 def test_stepping_passes_a_broken_file_and_reaches_every_sample(explorer, tmp_path):
     save(noise(20, 20), tmp_path / "mixed/<i>a.png")
     (tmp_path / "mixed/b.png").write_text("text")

@@ -17,6 +17,7 @@ from torch import Tensor
 from cbmlib.kit.data import catalog
 from cbmlib.kit.data.folders import is_image
 from cbmlib.kit.data.images import open_image, to_square
+from cbmlib.kit.data.inspection import Inspection
 from cbmlib.kit.data.offline import sample_photographs
 from cbmlib.kit.data.source import Listing, is_clutter
 from cbmlib.kit.data.volumes import read_volume
@@ -133,7 +134,7 @@ def _files_album(path: Path) -> Album:
     if not chosen:
         raise UserError(
             f"{path}: no image or scan found. The explorer opens JPEG, PNG, WebP, BMP and TIFF images, "
-            "NIfTI and .npy scans, folders of them, a CSV of scans and a MedMNIST .npz file."
+            "NIfTI and .npy scans, folders of them, a CSV that lists them and a MedMNIST .npz file."
         )
     album.samples = {file.relative_to(root).as_posix(): partial(read, file) for file in chosen}
     return album
@@ -152,12 +153,13 @@ def _listed_album(entry: catalog.Entry, data: Path, variables: str) -> Album:
 
     def read(position: int, size: Size) -> Sample:
         assert size is not None
-        return _sample(listing(size).items[position].load(), size)
+        item = listing(size).items[position]
+        return _sample(item.load(Inspection()) if item.inspects else item.load(), size)
 
     if entry.kind == "volumes":
         sizes = _volume_sizes(entry.native_shape)
-    elif entry.path:
-        sizes = _image_sizes((max(entry.native_side or 0, _SMALLEST_SIDE), *SIDES))
+    elif entry.path and entry.native_side:
+        sizes = _image_sizes((max(entry.native_side, _SMALLEST_SIDE), *SIDES))
     else:
         rules = (rule for rule in load_recipes() if rule.matches(["resnet18"], [entry.kind, entry.name]))
         sizes = _image_sizes((merged(rule.set for rule in rules).get("side", SIDES[0]), *SIDES))

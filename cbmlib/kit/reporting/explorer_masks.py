@@ -56,6 +56,7 @@ class Scene(NamedTuple):
     magnitude: Tensor  # the image's shape, without channels
     probabilities: Tensor  # the grid's shape
     draws: dict[str, Tensor]  # for each masker, a batch of masked copies
+    shares: dict[str, tuple[float, float]]  # of the pixels and of the gradient, hidden on average by those
 
     @property
     def patches(self) -> int:
@@ -70,15 +71,6 @@ class Scene(NamedTuple):
             f"{hidden_count(self.patches, ratio)} of {self.patches} patches hidden"
         )
 
-    def hidden(self, masker: str) -> Tensor:
-        """Return where each draw hid the sample, (draws, ...)."""
-        return (self.draws[masker] != self.sample.images).any(1)
-
-    def hidden_shares(self, masker: str) -> tuple[float, float]:
-        """Return the mean share of the pixels, and of the gradient magnitude, that the draws hid."""
-        hidden, total = self.hidden(masker).float().mean(0), float(self.magnitude.sum())
-        return float(hidden.mean()), float((hidden * self.magnitude).sum()) / total if total else 0.0
-
 
 def make_scene(sample: Sample, choices: Choices) -> Scene:
     images, grid = sample.images, (choices.grid,) * (sample.images.ndim - 2)
@@ -88,7 +80,11 @@ def make_scene(sample: Sample, choices: Choices) -> Scene:
     maskers = {masking: _masker(replace(choices, masking=masking)) for masking in MASKINGS}
     maskers["cutout"] = _cutout(sample, choices)
     draws = {name: torch.cat([mask(images) for _ in range(DRAWS)]) for name, mask in maskers.items()}
-    return Scene(sample, choices, gradient_magnitude(images)[0], probabilities, draws)
+    magnitude, shares = gradient_magnitude(images)[0], {}
+    for name, masked in draws.items():
+        hidden = (masked != images).float().amax(1).mean(0)
+        shares[name] = float(hidden.mean()), float((hidden * magnitude).sum()) / (float(magnitude.sum()) or 1)
+    return Scene(sample, choices, magnitude, probabilities, draws, shares)
 
 
 def python_lines(choices: Choices) -> str:

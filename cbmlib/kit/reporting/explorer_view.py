@@ -90,7 +90,7 @@ class View:
         rows = []
         for name, draws in self.scene.draws.items():
             title, meaning = _MASKERS[name]
-            pixels, gradient = self.scene.hidden_shares(name)
+            pixels, gradient = self.scene.shares[name]
             pictures = "".join(
                 self._tag(self._colours(draw), f"{title}, draw {number}")
                 for number, draw in enumerate(draws, 1)
@@ -113,7 +113,7 @@ class View:
         colours = ((plane - low) / (high - low or 1)).expand(3, -1, -1)
         if not self.is_volume:
             return colours
-        hidden = (plane != self._plane(self.image)).any(0)
+        hidden = (plane != self._plane(self.image))[0]
         return torch.where(hidden, torch.tensor(_HIDDEN_VOXEL)[:, None, None], colours)
 
     def _address(self, colours: Tensor) -> str:
