@@ -79,6 +79,14 @@ def test_a_small_image_keeps_its_size_and_gets_opencv_probabilities(explorer, tm
     assert "Epoch 5 of 40: ratio 0.4, 6 of 16 patches hidden" in part(explorer, "summary")
 
 
+def test_twelve_bits_in_a_16_bit_file_span_black_to_white(explorer):
+    Image.fromarray(np.linspace(0, 4095, 1024).astype(np.uint16).reshape(32, 32)).save(
+        file := io.BytesIO(), "PNG"
+    )
+    explorer.add_photograph("x-ray.png", file)
+    assert (explorer.photograph.value, explorer.images.min(), explorer.images.max()) == ("x-ray.png", -1, 1)
+
+
 def test_a_portrait_is_the_image_that_training_gets(explorer, tmp_path):
     for seed, name in enumerate(("cat", "dog")):
         save(noise(90, 300, seed), tmp_path / "my pets" / name / "0.png")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torch import Tensor
 from cbmlib.kit.data import catalog
 from cbmlib.kit.data.folders import is_image
 from cbmlib.kit.data.images import open_image, to_square
-from cbmlib.kit.data.inspection import Inspection
+from cbmlib.kit.data.inspection import Inspection, common_levels
 from cbmlib.kit.data.offline import sample_photographs
 from cbmlib.kit.data.source import Listing, is_clutter
 from cbmlib.kit.data.volumes import read_volume
@@ -33,6 +33,7 @@ _SMALLEST_SIDE = 16  # the finest grid needs it
 _SCAN_ENDINGS = (".nii", ".nii.gz", ".npy")
 _LISTING_SUFFIXES = (".csv", ".tsv", ".npz")
 
+Picture = TypeVar("Picture")
 Size = Recipe | None  # None is an image's own size, within the recipes' range
 
 
@@ -99,11 +100,17 @@ def known_album(entry: catalog.Entry, data: Path) -> Album:
 
 
 def read_image(file: Path | bytes, size: Size) -> Sample:
-    image = open_image(io.BytesIO(file) if isinstance(file, bytes) else file)
+    image = _at_own_scale(partial(open_image, io.BytesIO(file) if isinstance(file, bytes) else file))
     recipe = size or Recipe(side=min(max(*image.size, _SMALLEST_SIDE), SIDES[-1]))
     change = "stretched" if image.width != image.height else "resized"
     origin = f"{change} from {image.width} × {image.height}" if {*image.size} != {recipe.side} else ""
     return _sample(to_square(image, recipe.side), recipe, origin)
+
+
+def _at_own_scale(load: Callable[[Inspection], Picture]) -> Picture:
+    """Scale a picture of over 8 bits as training scales a set of such pictures."""
+    picture = load(survey := Inspection())
+    return load(Inspection(common_levels([survey.span]))) if survey.span else picture
 
 
 def _read_scan(path: Path, size: Size) -> Sample:
@@ -154,7 +161,7 @@ def _listed_album(entry: catalog.Entry, data: Path, variables: str) -> Album:
     def read(position: int, size: Size) -> Sample:
         assert size is not None
         item = listing(size).items[position]
-        return _sample(item.load(Inspection()) if item.inspects else item.load(), size)
+        return _sample(_at_own_scale(item.load) if item.inspects else item.load(), size)
 
     if entry.kind == "volumes":
         sizes = _volume_sizes(entry.native_shape)
