@@ -162,7 +162,7 @@ class SaliencyMasker(nn.Module):
         if self._always_own_stream or worker and (generator or rank):
             generator = _workers.own_stream(generator, rank, epoch)
         count = hidden_count(self.patches(axes), self.ratios[epoch])
-        return count if worker else self.hidden_counts[axes - 2], generator
+        return count if worker or self._always_own_stream else self.hidden_counts[axes - 2], generator
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # Metadata, not a key: the weights still load into a model that has no masker.

@@ -81,15 +81,19 @@ class CBMTrainer(_Masking, CurriculumTrainer):
 
     regime_options = {"cbm": _PAPER_DETECTION}
 
-    def __new__(cls, cfg: Any = DEFAULT_CFG, overrides: Any = None, *others: Any, **keywords: Any) -> Any:
-        task = (overrides or {}).get("task") or "detect"
-        if task == "detect":
+    def __new__(
+        cls, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None, *_: Any, **__: Any
+    ) -> Any:
+        task = isinstance(overrides, Mapping) and overrides.get("task") or "detect"
+        # A user's class may join this one to another task's trainer.
+        added = set(cls.__mro__) - set(CBMTrainer.__mro__)
+        if task == "detect" or any(base.__module__.startswith("ultralytics.") for base in added):
             return super().__new__(cls)
         if task not in _TRAINERS:
             raise UserError(f"CBMTrainer trains the tasks {', '.join(_TRAINERS)}, and this model's is {task}")
         if cls is not CBMTrainer and "chosen_options" not in vars(cls):
             raise UserError(f"{cls.__name__} trains detectors; derive it from {_TRAINERS[task].__name__}")
-        return _trainer(task, _as_text(cls.chosen_options))(cfg, overrides, *others, **keywords)
+        return _trainer(task, _as_text(cls.chosen_options))(cfg, overrides, _callbacks)
 
 
 _TRAINERS: dict[str, type[_Masking]] = {

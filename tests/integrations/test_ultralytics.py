@@ -130,3 +130,12 @@ def test_a_wrong_option_or_task_is_refused_at_once():
 
 def test_the_example_runs(capsys):
     assert "held-out accuracy" in output_of_example("with_ultralytics.py", capsys)
+
+
+def test_a_users_class_may_join_cbm_to_another_tasks_trainer(tmp_path):
+    from ultralytics.models.yolo.segment import SegmentationTrainer
+
+    from cbmlib.integrations.ultralytics import CBMTrainer
+
+    joined = type("Mine", (CBMTrainer, SegmentationTrainer), {})
+    assert new_run(tmp_path, "segment", epochs=2, stop_before=1, trainer=joined)[0] == [15 / 256]
