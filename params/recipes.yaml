@@ -46,6 +46,32 @@ rules:
     set: {side: 128}
   - models: [vit]
     set: {side: 224}
+  # The paper feeds CvT a mean and deviation of 0.5. On your own data it gets those of its weights,
+  # as timm's models always do.
+  - models: [cvt13]
+    datasets: [own]
+    set: {normalisation: pretrained}
+
+  # The released recipe of CL-MAE, and of its linear probe.
+  - models: [mae_vit_b16, mae_vit_mini]
+    set:
+      side: 224
+      augmentation: resized_crop
+      epochs: 200
+      reference_epochs: 200
+      warmup_epochs: 40
+      batch_size: 256
+      optimizer: adamw
+      learning_rate: 1e-3
+      weight_decay: 0.05
+      rate_schedule: cosine
+      rate_drops: []
+      evaluate_every: 20
+      probe_epochs: 90
+      probe_batch_size: 512
+      probe_rate: 0.1
+  - models: [mae_vit_mini]
+    set: {side: 32}
 
   # The released recipe of PSPD.
   - datasets: [volumes]
@@ -59,6 +85,9 @@ rules:
       augmentation: rigid
       volume_shape: [96, 112, 96]
       volume_fit: pad
+  # Ours: small volumes, of which 11% are positive.
+  - datasets: [vessels]
+    set: {epochs: 100, reference_epochs: 100, learning_rate: 1e-3, rate_schedule: cosine, class_weights: balanced}
 
   - datasets: [detection]
     set:

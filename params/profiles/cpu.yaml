@@ -5,13 +5,13 @@ substitutes:
   wide_resnet: resnet18
   cvt13: resnet18
   vit: vit_mini
+  mae_vit_b16: mae_vit_mini
   yolov5s: yolov5n
   cifar100: cifar10
   tiny_imagenet: cifar10
   food101: cifar10
-  architectural_heritage: cifar10
-  sea_animals: cifar10
-  sport_balls: cifar10
+models:
+  table8: [resnet18.a1_in1k]
 rules:
   - set: {epochs: 30, evaluate_every: 5, precision: fp32}
   - datasets: [cifar10, cifar100, tiny_imagenet, food101, architectural_heritage, sea_animals, sport_balls]
@@ -25,7 +25,12 @@ rules:
     set: {side: 32}
   - models: [cvt13, timm_pretrained]
     set: {side: 64, epochs: 10}
+  # The probe's few steps need a higher rate, and it sees one crop of each image.
+  - models: [mae_vit_b16, mae_vit_mini]
+    set: {side: 32, train_images: 10000, epochs: 24, batch_size: 128, learning_rate: 2e-3, evaluate_every: 6, probe_rate: 10, probe_views: 1}
   - datasets: [volumes]
     set: {volume_shape: [48, 56, 48], volume_fit: resize, learning_rate: 1e-3, batch_size: 16}
+  - datasets: [vessels]
+    set: {epochs: 15, batch_size: 32}
   - datasets: [detection]
     set: {side: 256, batch_size: 16, train_images: 500, test_images: 500}

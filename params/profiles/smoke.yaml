@@ -5,6 +5,7 @@ substitutes:
   wide_resnet: resnet18
   cvt13: resnet18
   vit: resnet18
+  mae_vit_b16: mae_vit_mini
   yolov5s: yolov5n
   cifar10: digits
   cifar100: digits
@@ -23,6 +24,8 @@ rules:
     set: {width: 0.0625, rate_drops: []}
   - models: [timm, timm_pretrained, cvt13, vit]
     set: {side: 32}
+  - models: [mae_vit_b16, mae_vit_mini]
+    set: {side: 32, train_images: 64, probe_epochs: 4, probe_rate: 10, probe_views: 1}
   - datasets: [volumes]
     set: {volume_shape: [16, 16, 16], volume_fit: resize, learning_rate: 1e-3}
   - datasets: [detection]
