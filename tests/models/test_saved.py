@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from cbmlib.kit.tasks import task_kind
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.predicting import predict_csv, write_predictions
 from cbmlib.kit.training.saved import load_model, read_description, save_model
-from tests.helpers import picture, task, write_classes
+from tests.helpers import ROOT, picture, task, write_classes
 
 pytestmark = pytest.mark.slow
 
@@ -283,11 +284,21 @@ def test_a_file_that_is_no_kept_model_says_what_it_is(tmp_path, plain):
     for change, message in (
         (lambda d: d.update(format=99), "newer cbmlib"),
         (lambda d: d.pop("classes"), "damaged"),
+        (lambda d: d["preprocessing"].pop("side"), "damaged"),
         (lambda d: d["classes"].pop(), "does not fit resnet18"),
         (lambda d: d["recipe"].update(model="hf-hub:someone/model"), "unknown model"),
     ):
         with pytest.raises(UserError, match=message):
             load_model(rewritten(plain, change))
+
+
+def test_the_manuals_ways_of_loading_agree(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL):
+        exec(block.replace('seeds="0"', 'seeds="0", settings="epochs=1 train_images=32"'), names)
+    torch.testing.assert_close(names["alone"], names["logits"], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(names["exported"](names["example"]), names["model"](names["example"]))
 
 
 # Last, since importing ultralytics changes Pillow until the module ends.

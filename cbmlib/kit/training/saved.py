@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from PIL import Image
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 from torch import Tensor, nn
 
 from cbmlib.kit.data.dataset import Dataset
@@ -58,6 +58,14 @@ class Description(BaseModel):
     metrics: dict[str, float]
     regimes: list[LastingRegime] = []
     rebuildable: bool = True
+
+    @field_validator("preprocessing")
+    @classmethod
+    def _whole_reading(cls, reading: dict[str, Any]) -> dict[str, Any]:
+        needed = {"images": {"side", "levels"}, "volumes": {"shape", "fit"}}
+        if not needed[reading["kind"]] <= reading.keys():
+            raise ValueError("incomplete")
+        return reading
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -108,7 +116,7 @@ def save_model(path: Path, outcome: Outcome, task: Task) -> None:
     """Write `outcome.model`, with all that `load_model` needs to make it answer as it was scored."""
     assert outcome.model is not None
     recipe, architecture = task.recipe, describe(outcome.model, task.recipe)
-    letterboxed = {"kind": "images", "side": recipe.side, "letterbox": True}
+    letterboxed = {"kind": "images", "side": recipe.side, "levels": {}, "letterbox": True}
     description = Description(
         key=task.key,
         classes=outcome.classes,
