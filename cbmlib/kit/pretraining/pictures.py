@@ -11,7 +11,7 @@ from cbmlib.kit.data.images import open_image
 from cbmlib.kit.data.offline import sample_photographs
 
 PHOTOGRAPHS = ("Grace Hopper", "Flower")
-_MOST_EPOCHS, _MOST_SIDE = 5, 56
+_MOST_EPOCHS, _MOST_SIDE = 5, 48
 
 
 class Pictures(NamedTuple):
@@ -25,7 +25,7 @@ class Pictures(NamedTuple):
         sheet = Image.fromarray(self.reconstructions.swapaxes(1, 2).reshape(rows * side, columns * side, 3))
         side, file = min(side, _MOST_SIDE), io.BytesIO()
         sheet.resize((columns * side, rows * side), Image.Resampling.BOX).save(
-            file, "JPEG", quality=80, optimize=True
+            file, "JPEG", quality=70, optimize=True
         )
         return {
             "epochs": self.epochs,
