@@ -58,8 +58,16 @@ def baseline_loop(job: Job) -> Loop:
     return Loop(job.run.recipe, training, test, masked, job.device)
 
 
-def matrix_multiply_rate(device: str, dtype: torch.dtype = torch.float32) -> float:
-    """Return FLOP a second on large square matrices, with torch's present thread count."""
-    side = 8192 if device == "cuda" else 1536
-    matrix = torch.rand(side, side, device=device, dtype=dtype)
-    return 2 * side**3 / min(timed(lambda: matrix @ matrix) for _ in range(8))
+def convolution_rate(device: str, dtype: torch.dtype = torch.float32) -> float:
+    """Return FLOP a second of the fastest of some large convolutions, with torch's present threads."""
+
+    def rate(channels: int, side: int) -> float:
+        count = 2048 if device == "cuda" else 32
+        images, kernels = (
+            torch.rand(shape, device=device, dtype=dtype).contiguous(memory_format=torch.channels_last)
+            for shape in ((count, channels, side, side), (channels, channels, 3, 3))
+        )
+        seconds = min(timed(lambda: torch.conv2d(images, kernels, padding=1)) for _ in range(8))
+        return 2 * 9 * count * (channels * side) ** 2 / seconds
+
+    return max(rate(channels, side) for channels, side in ((64, 32), (128, 16), (256, 16)))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.common import interleaved, matrix_multiply_rate, report, timed, write_noise
+from benchmarks.common import convolution_rate, interleaved, report, timed, write_noise
 from cbmlib.kit.executors.hardware import usable_cores
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.cost import estimate
@@ -36,6 +36,15 @@ _PHASES = {
     "cbs": [0, 29],
     "efficienttrain": [0, 18, 29],
 }
+# Each of these may add a twentieth to a step: a regime, and settings on top of the profile's.
+_LIGHT = {
+    **{name: (name, "") for name in ("cutout", "random_erasing", "hide_and_seek", "gridmask", "mixup")},
+    **{name: (name, "") for name in ("spl", "superloss", "dihcl")},
+    "shifted cbm": ("cbm", "cbm.shift=true"),
+    "randaugment": ("conventional", "augmentation=randaugment"),
+    "usual recipe": ("conventional", "nesterov=true label_smoothing=0.1 class_weights=balanced"),
+}
+_LIMITS = {"cbm": 1.02} | dict.fromkeys(_LIGHT, 1.05)
 
 
 def regimes(scratch: Path) -> None:
@@ -47,6 +56,7 @@ def regimes(scratch: Path) -> None:
         for (name, epochs), job in zip(_PHASES.items(), jobs, strict=True)
         for epoch in epochs
     ]
+    phases += [(name, _jobs(_study(scratch, arm, "0", more))[0], 19) for name, (arm, more) in _LIGHT.items()]
     seconds = interleaved(*(_stepper(job, epoch) for _, job, epoch in phases), rounds=30)
     report("a conventional step of 64 images", f"{seconds[0] * 1e3:.0f} ms")
     for (name, _, epoch), step in list(zip(phases, seconds, strict=True))[1:]:
@@ -54,8 +64,8 @@ def regimes(scratch: Path) -> None:
         report(
             f"{name}, epoch {epoch + 1} of 30",
             f"{ratio:.3f}x conventional",
-            "1.02x",
-            ratio <= 1.02 if name == "cbm" else None,
+            f"{_LIMITS.get(name)}x",
+            ratio <= _LIMITS[name] if name in _LIMITS else None,
         )
 
 
@@ -77,10 +87,8 @@ def sweep(scratch: Path) -> None:
     report(f"sweep of {len(jobs)} runs on {cores} cores", measured, "1.5x", plain >= 1.5 * ours)
     torch.set_num_threads(1)
     flop = estimate(study.design.cells[0], "cpu", [], _SIZE).flop * len(jobs)
-    peak = cores * matrix_multiply_rate("cpu")
-    report(
-        "share of the matrix-multiply rate", f"{flop / ours / peak:.0%} of {peak / 1e9:.0f} GFLOP a second"
-    )
+    peak = cores * convolution_rate("cpu")
+    report("share of the convolution's rate", f"{flop / ours / peak:.0%} of {peak / 1e9:.0f} GFLOP a second")
     report("peak memory of a worker", f"{max(record.peak_memory_mb for record in results.records):.0f} MB")
 
 
@@ -126,5 +134,6 @@ def _jobs(study: Study) -> list[Job]:
 def _stepper(job: Job, epoch: int) -> Callable[[], None]:
     trainer = Trainer(job.task())
     trainer.start_epoch(epoch)
-    inputs = trainer.step_inputs(epoch)
+    # All samples: choosing some is a pass of its own, and no part of a step.
+    inputs = trainer.step_inputs(epoch, torch.randperm(trainer.context.samples))
     return lambda: trainer.step(*next(inputs))

@@ -17,7 +17,7 @@ from cbmlib.kit.support.errors import UserError
 from tests.helpers import interrupt_after, jobs_of, study, task, untimed
 
 SETTINGS = "epochs=3 side=128 train_images=4 test_images=2 evaluate_every=1 cbs.decay=0.98"
-pytestmark = pytest.mark.usefixtures("ultralytics_offline")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ultralytics_offline")]
 
 
 def watched(a_task):
@@ -58,19 +58,21 @@ def watched(a_task):
 
 
 def check_regime(arm, epoch, seen):
+    arm = arm.split("+")
     train, test, targets, rates = (seen[name] for name in ("train", "test", "targets", "rates"))
     assert test["black"] == 0 and test["side"] == 160
-    assert train["black"] == pytest.approx([15, 30, 46][epoch] / 256 * (arm == "cbm"), abs=0.004)
-    assert train["side"] == ([96, 96, 128][epoch] if arm == "efficienttrain" else 128)
-    assert (train["blur"] > 0) == (test["blur"] > 0) == (arm == "cbs")
-    assert ((targets > 0).sum(-1).max() > 1) == (arm == "lscl")
+    assert train["black"] == pytest.approx([15, 30, 46][epoch] / 256 * ("cbm" in arm), abs=0.004)
+    assert train["side"] == ([96, 96, 128][epoch] if "efficienttrain" in arm else 128)
+    assert (train["blur"] > 0) == (test["blur"] > 0) == ("cbs" in arm)
+    assert ((targets > 0).sum(-1).max() > 1) == ("lscl" in arm)
     assert rates[-1] == pytest.approx(
-        rates[0] * ([1e-7, 10**-3.5, 1][epoch] if arm == "lerac" else 1), rel=1e-6, abs=0
+        rates[0] * ([1e-7, 10**-3.5, 1][epoch] if "lerac" in arm else 1), rel=1e-6, abs=0
     )
 
 
-@pytest.mark.parametrize("arm", ["conventional", "cbs", "lscl", "lerac", "efficienttrain", "cbm"])
+@pytest.mark.parametrize("arm", ["cbs+lscl+cbm", "lerac+efficienttrain"])
 def test_each_regime_acts_in_every_epoch_and_after_a_resume(tmp_path, arm):
+    """Each arm also shows that what the other's regimes do is not done without them."""
     np.save(tmp_path / "alike.npy", np.eye(3) / 2 + 0.5)
     settings = f"{SETTINGS} similarity_file={tmp_path / 'alike.npy'}"
     a_task = task(tmp_path, arm, settings, "table3")
@@ -82,9 +84,12 @@ def test_each_regime_acts_in_every_epoch_and_after_a_resume(tmp_path, arm):
         check_regime(arm, epoch, values)
     assert untimed(resumed.history) == untimed(unbroken.history)
     torch.testing.assert_close(resumed.ema.ema.state_dict(), unbroken.ema.ema.state_dict(), rtol=0, atol=0)
-    if arm == "cbs":
+    assert [(e["samples"], e["steps"]) for e in resumed.history] == [(4, 1)] * 3
+    if arm.startswith("cbs"):
+        assert [e["cbm.hidden_share"] for e in resumed.history] == pytest.approx(
+            [15 / 256, 30 / 256, 46 / 256], abs=0.004
+        )
         assert [e["cbs.sigma"] for e in resumed.history] == pytest.approx([1, 0.98**10, 0.98**19])
-    if arm == "lscl":
         shares = [float((v["targets"].amax(-1).sum() / v["targets"].sum()).item()) for v in seen.values()]
         assert shares == pytest.approx([e["lscl.true_class_share"] for e in resumed.history], rel=1e-4)
         assert shares[0] == pytest.approx(0.5) and shares == sorted(shares)

@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 from torch import nn
 
-from cbmlib.kit.regimes import Batch, Context, build_regime
+from cbmlib.kit.regimes import REGISTRY, Batch, Context, build_regime
 from cbmlib.kit.regimes.efficienttrain import crop_frequencies, low_pass_matrix
 from cbmlib.kit.regimes.lscl import soft_targets
 from cbmlib.kit.support.errors import UserError
@@ -118,3 +118,16 @@ def test_cutmix_mixes_labels_by_the_area_pasted():
 def test_refused_for_detection(name):
     with pytest.raises(UserError, match=f"'{name}' cannot apply to detection"):
         regime(name, detection=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "unused"),
+    [
+        ("cbm", {}, set()),
+        ("cbm", {"schedule": "constant"}, {"period", "falling"}),
+        ("cutmix", {"schedule": [0.1]}, {"period", "max_ratio"}),
+        ("pspd", {"gamma": 0}, {"temperature", "teacher_age", "teacher_growth"}),
+    ],
+)
+def test_options_without_effect_are_named(name, options, unused):
+    assert REGISTRY[name].unused_options(options) == unused

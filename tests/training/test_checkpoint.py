@@ -17,7 +17,7 @@ from cbmlib.kit.training.task import Task, applied_values
 
 @pytest.fixture
 def a_task(tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "_SAVING_SHARE", 1e-9)
+    monkeypatch.setattr(module, "SAVING_SHARE", 1e-9)
     return Task(Recipe(epochs=8), {"cbm": {}}, 0, tmp_path, tmp_path / "work/abc/checkpoint.pt", key="abc")
 
 

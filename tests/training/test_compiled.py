@@ -4,25 +4,30 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cbmlib.kit.training import classification, compiled
+from cbmlib.kit.training import compiled
 from cbmlib.kit.training.classification import Trainer, train
-from tests.helpers import ARMS, task, untimed
+from tests.helpers import task, untimed
+from tests.training.test_hooks import USUAL_RECIPE
+
+pytestmark = pytest.mark.slow
+
+# Every regime, several to a step because each compilation takes seconds, with the count of its phases.
+MIXES = [
+    ("lerac+lscl+cbm+spl", {"rate_drops": (0.5,)}, 1),
+    ("cbs", {}, 2),
+    ("efficienttrain+cutmix", {}, 3),
+    ("cbm+pspd", {"augmentation": "crop_flip"}, 2),
+    ("cutout+random_erasing+hide_and_seek+gridmask+mixup+superloss+dihcl", USUAL_RECIPE, 1),
+]
+OPTIONS = {"spl": {"soft": True}, "cbm": {"shift": True, "falling": True}}
 
 
-@pytest.fixture
-def small_model(monkeypatch):
-    """One of each kind of layer: the regimes are under test, and a deep model compiles slowly."""
-
-    def build(recipe, classes, weights):
-        layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.2), nn.AdaptiveAvgPool2d(1)]
-        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, classes))
-
-    monkeypatch.setattr(classification, "build_model", build)
+def options_of(arm):
+    return {name: OPTIONS.get(name, {}) if "spl" in arm else {} for name in arm.split("+")}
 
 
 class OnlyMeta(TorchDispatchMode):
@@ -32,47 +37,55 @@ class OnlyMeta(TorchDispatchMode):
         return operation(*arguments, **keywords or {})
 
 
-@pytest.mark.parametrize(
-    ("arm", "arguments"), [*((arm, {}) for arm in ARMS), ("cbm+pspd", {"datasets": "synthetic_volumes"})]
-)
-def test_an_epoch_runs_on_the_meta_device(tmp_path, arm, arguments):
+def step_on_the_meta_device(a_task):
     """A meta tensor has no values, so any read by the host would raise."""
-    trainer = Trainer(
-        replace(task(tmp_path, arm, "train_images=32 epochs=10 optimizer=sgd", **arguments), device="meta")
-    )
+    trainer = Trainer(replace(a_task, device="meta"))
     trainer.start_epoch(1)
-    for inputs in trainer.step_inputs(1):
-        with OnlyMeta():
-            trainer.step(*inputs)
-    assert all(parameter.grad.is_meta for parameter in trainer.model.parameters())
+    inputs = next(trainer.step_inputs(1, torch.arange(trainer.context.samples)))
+    with OnlyMeta():
+        trainer.step(*inputs)
+    return [parameter.grad for parameter in trainer.model.parameters()]
+
+
+@pytest.mark.parametrize(("arm", "settings", "_"), MIXES)
+def test_a_step_runs_on_the_meta_device(task_with, request, arm, settings, _):
+    if "pspd" not in arm:  # The real model once is enough.
+        request.getfixturevalue("small_model")
+    gradients = step_on_the_meta_device(task_with(options_of(arm), epochs=10, **settings))
+    assert all(gradient.is_meta for gradient in gradients)
+
+
+def test_a_step_on_volumes_runs_on_the_meta_device(tmp_path):
+    a_task = task(tmp_path, "cbm+pspd", "train_images=32 optimizer=sgd", datasets="synthetic_volumes")
+    assert all(gradient.is_meta for gradient in step_on_the_meta_device(a_task))
 
 
 @pytest.mark.filterwarnings("error:the compiled step")
-@pytest.mark.parametrize("arm", ARMS)
-def test_one_graph_for_each_phase_agrees_with_eager(tmp_path, monkeypatch, small_model, arm):
+@pytest.mark.parametrize(("arm", "settings", "phases"), MIXES)
+def test_one_graph_for_each_phase_agrees_with_eager(
+    task_with, monkeypatch, small_model, arm, settings, phases
+):
     counter, real_compile = CompileCounterWithBackend("aot_eager"), torch.compile
     monkeypatch.setattr(
         torch, "compile", lambda f, options, **keywords: real_compile(f, backend=counter, **keywords)
     )
-    a_task = task(tmp_path, arm, "epochs=7 train_images=40 rate_drops=[0.5]")
     eager, fast = (
-        train(replace(a_task, checkpoint=tmp_path / "other.pt")),
-        train(replace(a_task, compile=True)),
+        train(replace(task_with(options_of(arm), epochs=7, **settings), compile=on)) for on in (False, True)
     )
-    assert counter.frame_count == {"cbs": 2, "efficienttrain": 3, "cbm+pspd": 2}.get(arm, 1)
+    assert counter.frame_count == phases
     for ours, theirs in zip(untimed(fast.history), untimed(eager.history), strict=True):
         assert ours == pytest.approx(theirs, rel=1e-4)
 
 
 @pytest.mark.filterwarnings("error:the compiled step")
-def test_inductor_agrees_with_eager(tmp_path, small_model):
-    a_task = task(tmp_path, "cbs+cutmix+cbm+lscl", "epochs=3 cbs.decay=0.99 augmentation=crop_flip")
+def test_inductor_agrees_with_eager(task_with, small_model):
+    regimes = {"cbs": {"decay": 0.99}, "cutmix": {}, "cbm": {}, "lscl": {}}
     eager, fast = (
-        train(replace(a_task, checkpoint=tmp_path / "other.pt")),
-        train(replace(a_task, compile=True)),
+        train(replace(task_with(regimes, augmentation="crop_flip"), compile=on)) for on in (False, True)
     )
     assert fast.details["compiled"]
-    assert [e["loss"] for e in fast.history] == pytest.approx([e["loss"] for e in eager.history], rel=1e-3)
+    for name in ("loss", "cbm.hidden_share"):
+        assert [e[name] for e in fast.history] == pytest.approx([e[name] for e in eager.history], rel=1e-3)
 
 
 @pytest.mark.parametrize("fault", ["disagrees", "no compiler"])

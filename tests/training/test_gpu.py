@@ -1,4 +1,7 @@
-"""`make gpu-check`. These need neither Jupyter nor the network."""
+"""`make gpu-check`. These need neither Jupyter nor the network.
+
+They run from the quickest to the slowest, and nothing is compiled before the last four.
+"""
 
 from dataclasses import replace
 
@@ -6,19 +9,24 @@ import pytest
 import torch
 
 import cbmlib
-from cbmlib.kit.training import feeding
+from cbmlib.kit.training import compiled, feeding
 from cbmlib.kit.training.classification import Trainer, train
-from tests.helpers import ARMS, interrupt_after, jobs_of, study, task
+from tests.helpers import interrupt_after, jobs_of, study
+from tests.training.one_step import COMPARED_IN, SETTINGS, assert_follows_the_curriculum
 
-pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:the compiled step")]
+pytestmark = [pytest.mark.gpu, pytest.mark.slow, pytest.mark.filterwarnings("error:the compiled step")]
+
+ARMS = ["lerac+lscl+cbm", "cbs+pspd", "gridmask+mixup+superloss+dihcl", "efficienttrain+cutmix"]
 
 
-def gpu_task(folder, arm, settings="", **changes):
-    return replace(task(folder, arm, f"width=0.25 learning_rate=0.01 {settings}"), device="cuda", **changes)
+@pytest.fixture
+def gpu_task(task_with, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # As in a worker.
 
+    def make(arm, **settings):
+        return replace(task_with(arm, **{"width": 0.25, "side": 32} | SETTINGS | settings), device="cuda")
 
-def losses(a_task):
-    return [epoch["loss"] for epoch in train(a_task).history]
+    return make
 
 
 def test_the_core_agrees_with_the_cpu():
@@ -32,11 +40,18 @@ def test_the_core_agrees_with_the_cpu():
 
 
 @pytest.mark.parametrize("arm", ARMS)
-def test_no_host_sync_within_an_epoch(tmp_path, arm):
-    trainer = Trainer(gpu_task(tmp_path, arm))
-    trainer.start_epoch(1)
-    steps = trainer.step_inputs(1)
+def test_a_graph_of_the_eager_step_follows_the_curriculum(gpu_task, monkeypatch, arm):
+    monkeypatch.setattr(compiled, "compile_objective", lambda step: step.objective)
+    assert assert_follows_the_curriculum(gpu_task(arm), 0.05).run_step.replayed
+
+
+@pytest.mark.parametrize("arm", [*ARMS, "cutout+random_erasing+hide_and_seek+spl"])
+def test_no_host_sync_within_an_epoch(gpu_task, arm):
+    trainer = Trainer(gpu_task(arm, augmentation="randaugment", class_weights="balanced"))
+    trainer.start_epoch(COMPARED_IN)
+    steps = trainer.step_inputs(COMPARED_IN)
     trainer.step(*next(steps))
+    trainer.step.totals.zero_()
     torch.cuda.set_sync_debug_mode("error")
     try:
         for inputs in steps:
@@ -46,19 +61,26 @@ def test_no_host_sync_within_an_epoch(tmp_path, arm):
     assert trainer.step.totals[0] > 0
 
 
-@pytest.mark.parametrize(("arm", "precision"), [("lerac+lscl+cbm", "fp32"), ("cbs+pspd", "bf16")])
-def test_a_replayed_graph_follows_the_curriculum(tmp_path, arm, precision):
-    eager = gpu_task(tmp_path, arm, "cbs.decay=0.99", precision=precision)
-    replayed = replace(eager, compile=True, checkpoint=tmp_path / "other.pt")
-    assert losses(replayed) == pytest.approx(losses(eager), rel=0.1)
-
-
-def test_streamed_and_resumed_equals_held_and_unbroken(tmp_path, monkeypatch):
-    a_task = gpu_task(tmp_path, "cbm", "optimizer=adamax")
-    unbroken = losses(replace(a_task, checkpoint=tmp_path / "other.pt"))
+def test_streamed_and_resumed_equals_held_and_unbroken(gpu_task, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    held, streamed = (gpu_task("cbm+dihcl", optimizer="adamax", epochs=3) for _ in range(2))
+    unbroken = [epoch["loss"] for epoch in train(held).history]
     monkeypatch.setattr(feeding, "_GPU_RESIDENT_SHARE", 0)
-    interrupt_after(a_task, 1, train)
-    assert losses(a_task) == pytest.approx(unbroken, rel=0.02)
+    interrupt_after(streamed, 1, train)
+    assert [epoch["loss"] for epoch in train(streamed).history] == pytest.approx(unbroken, rel=1e-3)
+
+
+@pytest.mark.parametrize("arm", ARMS[:2])
+def test_a_replayed_graph_follows_the_curriculum(gpu_task, arm):
+    assert assert_follows_the_curriculum(gpu_task(arm), 0.05).run_step.compiled
+
+
+def test_a_bf16_graph_passes_the_check_of_every_epoch(gpu_task):
+    outcome = train(replace(gpu_task("cbm", momentum=0.9), precision="bf16", compile=True))
+    assert outcome.details["compiled"] and outcome.details["replayed"]
+    for epoch in outcome.history:
+        assert epoch["cbm.hidden_share"] == pytest.approx(epoch["cbm.hidden_patches"] / 16, abs=1e-3)
 
 
 def test_workers_share_the_gpu(tmp_path):

@@ -6,52 +6,44 @@ import torch
 from sklearn import metrics as reference
 
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.training import feeding
+from cbmlib.kit.training import classifying, feeding
 from cbmlib.kit.training.augment import crop_and_flip, rotate_and_shift
 from cbmlib.kit.training.classification import Trainer, corrupt_labels, train
 from cbmlib.kit.training.metrics import classification_metrics
-from tests.helpers import ARMS, REAL_DATA, interrupt_after, task, untimed
+from tests.helpers import REAL_DATA, interrupt_after, task, untimed
 
 
 def losses(outcome):
     return [epoch["loss"] for epoch in outcome.history]
 
 
-@pytest.fixture(scope="module")
-def conventional(tmp_path_factory):
-    return train(task(tmp_path_factory.mktemp("conventional")))
-
-
 @pytest.mark.parametrize(
     ("arm", "off"),
-    [
-        ("cbm", "cbm.max_ratio=0"),
-        ("cutmix", "cutmix.max_ratio=0"),
-        ("cbs", "cbs.sigma=0"),
-        ("lerac", "lerac.last_layer_scale=1"),
-        ("efficienttrain", "efficienttrain.bandwidths=[224]"),
-        ("lscl", "similarity_file=identity.csv"),
-        ("pspd", "pspd.mode=hard pspd.student_age=1e9 pspd.gamma=0"),
-    ],
+    [("lscl", "similarity_file=identity.csv"), ("pspd", "pspd.mode=hard pspd.student_age=1e9 pspd.gamma=0")],
 )
-def test_a_regime_changes_training_unless_its_strength_is_zero(tmp_path, monkeypatch, conventional, arm, off):
+@pytest.mark.slow
+def test_a_regime_changes_training_unless_its_strength_is_zero(tmp_path, monkeypatch, small_model, arm, off):
     monkeypatch.chdir(tmp_path)
     np.savetxt("identity.csv", np.eye(10), delimiter=",")
-    assert losses(train(task(tmp_path, arm, off))) == losses(conventional)
-    assert losses(train(task(tmp_path, arm))) != losses(conventional)
+    conventional = losses(train(task(tmp_path)))
+    assert losses(train(task(tmp_path, arm, off))) == conventional != losses(train(task(tmp_path, arm)))
 
 
 @pytest.mark.parametrize(
     ("arm", "settings", "arguments"),
     [
-        *((arm, "rate_drops=[0.75]", {}) for arm in ARMS),
+        *(
+            (arm, "rate_drops=[0.75]", {})
+            for arm in ("conventional", "lscl", "both", "cbm+pspd", "cbm_augmented")
+        ),
         ("pspd_hard", "pspd.scoring=epoch label_noise=0.2", {}),
         ("cbs+pspd", "optimizer=adamax learning_rate=0.01", {"models": "wide_resnet"}),
-        ("cbm+pspd", "train_images=32", {"datasets": "synthetic_volumes"}),
+        ("cbm+pspd", "", {"datasets": "synthetic_volumes"}),
     ],
 )
+@pytest.mark.slow
 def test_resumed_equals_unbroken(tmp_path, arm, settings, arguments):
-    a_task = task(tmp_path, arm, f"epochs=4 {settings}", **arguments)
+    a_task = task(tmp_path, arm, f"epochs=4 train_images=48 test_images=20 {settings}", **arguments)
     unbroken = train(replace(a_task, checkpoint=tmp_path / "other.pt"))
     interrupt_after(a_task, 2, train)
     seen = []
@@ -60,6 +52,7 @@ def test_resumed_equals_unbroken(tmp_path, arm, settings, arguments):
     assert untimed(resumed.history) == untimed(unbroken.history) and resumed.metrics == unbroken.metrics
 
 
+@pytest.mark.slow
 def test_the_model_sees_the_recorded_masks_and_clean_test_images(tmp_path):
     trainer, hidden = Trainer(task(tmp_path, "cbm", "epochs=5 train_images=64")), []
     trainer.model.register_forward_pre_hook(
@@ -75,12 +68,14 @@ def test_the_model_sees_the_recorded_masks_and_clean_test_images(tmp_path):
     assert max(hidden) < 0.002
 
 
+@pytest.mark.slow
 def test_rates_drop_at_the_start_of_their_epochs(tmp_path):
     history = train(task(tmp_path, "lerac", "epochs=5 rate_drops=[0.6, 0.8]")).history
     assert [e["rate"] for e in history] == pytest.approx([0.1, 0.1, 0.1, 0.01, 0.001])
     assert [e["last_layer_rate"] for e in history] == pytest.approx([1e-8, 10**-4.5, 0.1, 0.01, 0.001])
 
 
+@pytest.mark.slow
 def test_streaming_equals_holding_and_a_lone_last_image_trains(tmp_path, monkeypatch):
     a_task = task(tmp_path, "cbm", "train_images=33 side=8")
     held = train(replace(a_task, checkpoint=tmp_path / "other.pt"))
@@ -90,6 +85,7 @@ def test_streaming_equals_holding_and_a_lone_last_image_trains(tmp_path, monkeyp
     assert feeding.batch_sizes(33, 16) == [16, 17]
 
 
+@pytest.mark.slow
 def test_the_teacher_is_last_epochs_student_throughout_an_epoch(tmp_path):
     trainer = Trainer(task(tmp_path, "pspd"))
     for epoch in range(3):
@@ -99,6 +95,7 @@ def test_the_teacher_is_last_epochs_student_throughout_an_epoch(tmp_path):
 
 
 @pytest.mark.parametrize("scoring", ["batch", "epoch"])
+@pytest.mark.slow
 def test_pspd_learns_and_discounts_corrupted_labels(tmp_path, scoring):
     settings = (
         f"pspd.scoring={scoring} label_noise=0.2 train_images=600 test_images=300 epochs=6 side=8 width=0.125"
@@ -108,6 +105,7 @@ def test_pspd_learns_and_discounts_corrupted_labels(tmp_path, scoring):
     assert outcome.history[-1]["pspd.corrupted_weight"] < 0.6 * outcome.history[-1]["pspd.clean_weight"]
 
 
+@pytest.mark.slow
 def test_an_epoch_without_weight_names_the_remedy(tmp_path):
     with pytest.raises(UserError, match="age_quantile"):
         # The released ages, on a ten-class model that has learnt next to nothing.
@@ -168,6 +166,16 @@ def test_metrics_against_scikit_learn(classes):
 
 
 @pytest.mark.real_data
+@pytest.mark.slow
 def test_cbm_learns_real_cifar10(tmp_path):
     settings = "train_images=2000 test_images=1000 epochs=4 width=0.125 batch_size=32"
     assert train(task(tmp_path, "cbm", settings, data=REAL_DATA, datasets="cifar10")).metrics["accuracy"] > 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", classifying.COUNTED)
+def test_the_table_of_costs_is_what_the_counter_counts(model):
+    layers, by_side = classifying.COUNTED[model]
+    for side, flop in by_side.items():
+        with torch.device("meta"):
+            assert classifying._forward_pass.__wrapped__(model, 0.5, (3, side, side)) == (flop, layers)

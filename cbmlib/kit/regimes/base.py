@@ -31,7 +31,8 @@ class EpochMean:
     """A mean over one epoch, summed on the device. The trainer clears those that a regime holds."""
 
     def __init__(self, device: torch.device) -> None:
-        self.total = torch.zeros((), dtype=torch.float64, device=device)
+        # With an axis: the compiler takes a lone float64 for a Python number, and traces twice.
+        self.total = torch.zeros(1, dtype=torch.float64, device=device)
         self.count = torch.zeros_like(self.total)
 
     def clear(self) -> None:
@@ -117,6 +118,11 @@ class Regime:
     def similarity_source(cls, options: Mapping[str, Any]) -> str | None:
         """Ask for `Context.class_similarity`, from "names", "class_means" or "file"."""
         return None
+
+    @classmethod
+    def unused_options(cls, options: Mapping[str, Any]) -> set[str]:
+        """Which options have no effect, given all of them."""
+        return set()
 
     def idle_reason(self) -> str | None:
         """Why these options change nothing in any epoch of this run, if that is so."""

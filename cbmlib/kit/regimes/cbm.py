@@ -1,5 +1,6 @@
 """Curriculum by Masking (Jarcă, Croitoru and Ionescu, 2024)."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import PositiveInt, field_validator
@@ -27,6 +28,13 @@ class ScheduleOptions(Settings):
 
     def ratios(self, epochs: int) -> list[float]:
         return schedule(self.schedule, epochs, self.max_ratio, self.period)
+
+
+def unused_schedule_options(options: Mapping[str, Any]) -> set[str]:
+    name = options.get("schedule", ScheduleOptions().schedule)
+    if not isinstance(name, str):
+        return {"max_ratio", "period"}
+    return set() if name.startswith("linear_repeat") else {"period"}
 
 
 class CBM(Occlusion):
@@ -58,6 +66,14 @@ class CBM(Occlusion):
             replacement=options.replacement,
             shift=options.shift,
         ).to(context.device)
+
+    @classmethod
+    def unused_options(cls, options: Mapping[str, Any]) -> set[str]:
+        if cls is not CBM:  # A subclass may put any option to another use.
+            return set()
+        return unused_schedule_options(options) | (
+            {"falling"} if options.get("schedule") == "constant" else set()
+        )
 
     def idle_reason(self) -> str | None:
         patches, most = self.masker.patches(self.axes), max(self.masker.ratios)

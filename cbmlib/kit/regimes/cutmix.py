@@ -1,10 +1,13 @@
 """CutMix (Yun et al., 2019), with the size of the box on one of CBM's schedules (Table 6)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from cbmlib.kit.regimes.base import Batch, Context, Regime
-from cbmlib.kit.regimes.cbm import ScheduleOptions
+from cbmlib.kit.regimes.cbm import ScheduleOptions, unused_schedule_options
 
 
 class CutMix(Regime):
@@ -20,6 +23,10 @@ class CutMix(Regime):
         self.ratios = options.ratios(context.recipe.epochs)
         self.ratio = torch.zeros((), device=context.device)
         self.pasted = torch.zeros((), device=context.device)
+
+    @classmethod
+    def unused_options(cls, options: Mapping[str, Any]) -> set[str]:
+        return unused_schedule_options(options) if cls is CutMix else set()
 
     def idle_reason(self) -> str | None:
         most, shape = max(self.ratios), self.context.shape

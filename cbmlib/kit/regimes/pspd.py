@@ -1,8 +1,8 @@
 """Progressive self-paced distillation (Yang et al., 2024)."""
 
 import math
-from collections.abc import Hashable
-from typing import Literal
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -74,6 +74,15 @@ class PSPD(Regime):
         self.weights = {role: torch.ones(context.samples, device=device) for role in ROLES}
         self.ages = {role: torch.zeros(context.samples, device=device) for role in ROLES}
         self.paced = False
+
+    @classmethod
+    def unused_options(cls, options: Mapping[str, Any]) -> set[str]:
+        if cls is not PSPD:
+            return set()
+        if options.get("mode") == "none":
+            kept = {"mode", "gamma"} if options.get("gamma") == 0 else {"mode", "gamma", "temperature"}
+            return set(cls.Options.model_fields) - kept
+        return {"temperature", "teacher_age", "teacher_growth"} if options.get("gamma") == 0 else set()
 
     def idle_reason(self) -> str | None:
         if self.context.recipe.epochs == 1:

@@ -22,7 +22,7 @@ from cbmlib.kit.training.task import Epoch, Task, applied_values
 
 FORMAT = 2
 
-_SAVING_SHARE = 0.02  # of the time spent training
+SAVING_SHARE = 0.02  # of the time spent training
 _LONG_EPOCH_SECONDS, _MOST_UNSAVED_SECONDS, _DEADLINE_MARGIN_SECONDS = 5, 60, 5
 _TELLING_MOMENT = {"SGD": "momentum_buffer", "AdamW": "exp_avg_sq", "Adamax": "exp_inf"}
 
@@ -98,7 +98,7 @@ class Checkpoint:
             state[name] = part.state_dict()["state"] if isinstance(part, Optimizer) else part.state_dict()
         save_checkpoint(self.task.checkpoint, state | {"key": self.task.key})
         now = time.monotonic()
-        self._next_save = now + min((now - started) / _SAVING_SHARE, _MOST_UNSAVED_SECONDS)
+        self._next_save = now + min((now - started) / SAVING_SHARE, _MOST_UNSAVED_SECONDS)
         self.task.on_checkpoint(state["history"])
 
     def _is_time(self, history: list[Epoch]) -> bool:

@@ -49,11 +49,12 @@ def train(task: Task) -> Outcome:
     labels = trainer.scored.split.labels
     metrics = classification_metrics(scores.numpy(), labels) | trainer.validation_metrics()
     metrics["best_accuracy"] = max(entry.get("accuracy", 0) for entry in history)
-    compiled = isinstance(trainer.run_step, CompiledStep) and not trainer.run_step.fell_back
+    fast = trainer.run_step
     details = {
         "train_samples": len(trainer.step.labels),
         "class_counts": np.bincount(trainer.training.split.labels, minlength=len(trainer.classes)).tolist(),
-        "compiled": compiled,
+        "compiled": isinstance(fast, CompiledStep) and fast.compiled,
+        "replayed": isinstance(fast, CompiledStep) and fast.replayed,
     }
     return Outcome(
         trainer.classes,
@@ -103,13 +104,13 @@ class Trainer:
         self.step = Step(
             self.model, self.regimes, self.optimiser, self.context, labels.to(self.device), task.precision
         )
-        self.run_step = CompiledStep(self.step) if task.compile else self.step
         self.checkpoint = Checkpoint(
             task,
             {"model": self.model, "moments": self.optimiser},
             self.regimes,
             rate=None if scales_rates(self.regimes) else partial(base_rate, recipe, self.regimes),
         )
+        self.run_step = CompiledStep(self.step, self.checkpoint.save) if task.compile else self.step
 
     def start_epoch(self, epoch: int) -> None:
         start_regimes(self.regimes, epoch)
@@ -117,6 +118,8 @@ class Trainer:
         torch.manual_seed(stream_seed(self.task.seed, epoch, "dropout"))
         self.model.train()
         self.step.totals.zero_()
+        if isinstance(self.run_step, CompiledStep):
+            self.run_step.start_epoch()
 
     def samples_of(self, epoch: int) -> Tensor:
         """Return the positions that the epoch trains on, in their order."""

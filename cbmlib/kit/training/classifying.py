@@ -22,6 +22,15 @@ from cbmlib.kit.support.settings import Recipe, Resources
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.task import Outcome, Task
 
+# Layers, and a forward pass's FLOP by side, as `_forward_pass` counts them. It spares a plan the
+# seconds that importing transformers takes.
+COUNTED: dict[str, tuple[int, dict[int, float]]] = {
+    "cvt13": (121, {32: 200_794_624, 64: 702_003_712, 128: 2_782_779_904, 224: 9_131_418_112}),
+    "cvt_mini": (58, {16: 6_535_168, 32: 26_822_656, 64: 131_565_568}),
+    "vit": (74, {32: 855_002_112, 224: 35_126_135_808}),
+    "vit_mini": (26, {16: 4_851_968, 32: 21_760_256, 64: 136_579_328}),
+}
+
 
 class Work(NamedTuple):
     """What one sample costs."""
@@ -75,7 +84,9 @@ class Classification:
 
     def work(self, recipe: Recipe) -> Work:
         shape = self.shape(recipe)
-        flop, layers = _forward_pass(recipe.model, recipe.width, (3 if len(shape) == 2 else 1, *shape))
+        layers, by_side = COUNTED.get(recipe.model, (0, {}))
+        if (flop := by_side.get(recipe.side)) is None:
+            flop, layers = _forward_pass(recipe.model, recipe.width, (3 if len(shape) == 2 else 1, *shape))
         return Work(3 * flop, flop, layers)
 
     def rate_text(self, recipe: Recipe) -> str:

@@ -1,19 +1,17 @@
-"""The step compiled and, on a GPU, replayed as a CUDA graph, once it has agreed with eager."""
+"""The step compiled and, on a GPU, replayed as a CUDA graph, for as long as it agrees with eager."""
 
 import warnings
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from cbmlib.kit.training import graphs
+from cbmlib.kit.training.agreement import TOLERANCES as TOLERANCES
+from cbmlib.kit.training.agreement import Agreement, Runner
 from cbmlib.kit.training.step import Objective, Step
-
-Runner = Callable[..., None]
-
-# Relative error allowed in the loss, and in the gradient.
-TOLERANCES = {"fp32": (0.01, 0.1), "bf16": (0.05, 0.5)}
-_WARMUP_STEPS = 3
+from cbmlib.kit.training.task import SpoiltProcessError
 
 
 def compile_objective(step: Step) -> Objective:
@@ -22,91 +20,80 @@ def compile_objective(step: Step) -> Objective:
 
 
 class CompiledStep:
-    """Stands in for a `Step`. Any failure or disagreement falls back to it, with a warning."""
+    """Stands in for a `Step`, and is checked against it before each epoch's first step.
 
-    def __init__(self, step: Step) -> None:
+    Where it fails or disagrees it warns, and goes from the compiled step to a graph of the eager one,
+    and from that to the eager step itself. `before_capture` is called if an epoch starts with a capture.
+    """
+
+    def __init__(self, step: Step, before_capture: Callable[[], None] = lambda: None) -> None:
         torch.compiler.reset()  # An earlier run's graphs would count against the recompile limit.
-        self.step = step
-        self.fell_back = False
+        self.step, self.before_capture = step, before_capture
+        self.compiled, self.replayed = True, graphs.can_capture(step.context.device)
+        self.runner: Runner | None = None
+        self._agreement = Agreement(step)
         self._objective: Objective | None = None
         self._phase: Hashable = None
-        self._runner: Runner | None = None
+        self._at_start = True
+
+    @property
+    def fell_back(self) -> bool:
+        return not (self.compiled or self.replayed)
+
+    def start_epoch(self) -> None:
+        self._at_start = True
 
     def __call__(self, *inputs: Tensor) -> None:
+        at_start, self._at_start = self._at_start, False
         # The odd batch at an epoch's end is not worth a second graph.
         if self.fell_back or len(inputs[0]) != self.step.context.recipe.batch_size:
             return self.step(*inputs)
         phase = tuple(regime.phase() for regime in self.step.regimes)
-        if self._runner is None or phase != self._phase:
-            self._runner = None  # Frees the last phase's graph before the next is captured.
-            self._phase, self._runner = phase, self._checked_runner(inputs)
-        return self._runner(*inputs)
+        if phase != self._phase:
+            self._phase, self.runner = (
+                phase,
+                None,
+            )  # Frees the last phase's graph before the next is captured.
+        if at_start and self.runner is None and self.replayed:
+            self.before_capture()
+        if at_start or self.runner is None:
+            self._settle(inputs)
+        return (self.runner or self.step)(*inputs)
 
-    def _checked_runner(self, inputs: tuple[Tensor, ...]) -> Runner:
-        expected = self._trial(self.step, inputs)
+    def _settle(self, inputs: tuple[Tensor, ...]) -> None:
+        """Leave in `runner` the fastest form that agrees with the eager step."""
+        self._agreement.expect(inputs)
+        if replaced := self._agreement.replaced:
+            self._give_up(f"the step replaces {replaced[0]}; keep it in a tensor, updated in place")
+        elif self.runner is not None and (fault := self._fault(inputs)):
+            self._give_up(
+                f"{fault}, though it agreed earlier; does a regime read a number that changes by epoch?"
+            )
+        while self.runner is None and not self.fell_back:
+            if fault := self._fault(inputs):
+                self._give_up(fault, keep_graph=self.compiled and self.replayed)
+
+    def _fault(self, inputs: tuple[Tensor, ...]) -> str | None:
         try:
-            with self._undone():
-                runner = self._build_runner(inputs)
-            found = self._trial(runner, inputs)
-            for name, ours, theirs, tolerance in zip(
-                ("loss", "gradient"), found, expected, TOLERANCES[self.step.precision], strict=True
-            ):
-                if not (ours - theirs).norm() <= tolerance * theirs.norm() + 1e-6:
-                    raise ArithmeticError(f"its {name} disagrees with the eager step's")
+            self.runner = self.runner or self._build(inputs)
+            differing = self._agreement.fault_of(self.runner)
+        except SpoiltProcessError:
+            raise
         except Exception as error:  # Compilers fail in many ways, and none should cost the run.
-            reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-            warnings.warn(f"the compiled step is not used ({reason}); training eagerly", stacklevel=2)
-            self.fell_back = True
-            return self.step
-        return runner
+            return graphs.first_line(error)
+        return differing and f"it disagrees with the eager step on the {differing}"
 
-    def _build_runner(self, inputs: tuple[Tensor, ...]) -> Runner:
-        objective = self._objective = self._objective or compile_objective(self.step)
-        if not inputs[0].is_cuda:
-            return lambda *batch: self.step.update(objective, *batch)
-        static = [tensor.clone() for tensor in inputs]
-        side_stream = torch.cuda.Stream()
-        side_stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side_stream):
-            for _ in range(_WARMUP_STEPS):
-                self.step.update(objective, *static)
-        torch.cuda.current_stream().wait_stream(side_stream)
-        self.step.optimiser.zero_grad()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            self.step.update(objective, *static)
+    def _build(self, inputs: tuple[Tensor, ...]) -> Runner:
+        objective: Objective = self.step.objective
+        if self.compiled:
+            objective = self._objective = self._objective or compile_objective(self.step)
+        return (
+            graphs.Replay(self.step, objective, inputs)
+            if self.replayed
+            else partial(self.step.update, objective)
+        )
 
-        def replay(*batch: Tensor) -> None:
-            for slot, tensor in zip(static, batch, strict=True):
-                slot.copy_(tensor)
-            graph.replay()
-
-        return replay
-
-    def _trial(self, runner: Runner, inputs: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
-        """Return the loss and the gradient of one step, leaving no trace of it."""
-        with self._undone():
-            self.step.totals.zero_()
-            runner(*inputs)
-            gradients = [p.grad.flatten() for p in self.step.model.parameters() if p.grad is not None]
-            return self.step.totals[0].clone(), torch.cat(gradients)
-
-    @contextmanager
-    def _undone(self) -> Iterator[None]:
-        """Restore model, optimiser and generators in place: a graph holds their addresses."""
-        saved = {tensor: tensor.detach().clone() for tensor in self._state()}
-        device = self.step.context.device
-        try:
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                yield
-        finally:
-            for tensor in self._state():
-                # Optimiser state made meanwhile starts from zero, as it would have.
-                tensor.detach().copy_(saved[tensor] if tensor in saved else torch.zeros_like(tensor))
-
-    def _state(self) -> list[Tensor]:
-        step = self.step
-        moments = [
-            v for state in step.optimiser.state.values() for v in state.values() if isinstance(v, Tensor)
-        ]
-        return [*step.model.parameters(), *step.model.buffers(), *moments, step.totals]
+    def _give_up(self, reason: str, keep_graph: bool = False) -> None:
+        self.runner, self.compiled, self.replayed = None, False, keep_graph
+        instead = "replaying a graph of the eager step" if keep_graph else "training eagerly"
+        warnings.warn(f"the compiled step is not used ({reason}); {instead}", stacklevel=1)

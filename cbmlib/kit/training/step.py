@@ -26,6 +26,7 @@ class Step:
         self.model, self.regimes, self.optimiser, self.context = model, regimes, optimiser, context
         self.labels, self.precision = labels, precision
         self.totals = torch.zeros(2, device=context.device)  # the epoch's summed loss and hits
+        self.shown: Tensor | None = None  # if set, it takes the mean squares of a batch's images and targets
         balanced = context.recipe.class_weights == "balanced"
         self.class_weights = balancing_weights(labels, context.classes) if balanced else None
 
@@ -51,6 +52,8 @@ class Step:
         batch = Batch(images, targets, indices)
         for regime, noise in zip(self.regimes, noises[1:], strict=True):
             batch = regime.transform_batch(batch, noise)
+        if self.shown is not None:
+            self.shown.copy_(torch.stack([part.detach().square().mean() for part in batch[:2]]))
         targets, weights = batch.targets, None
         if self.class_weights is not None:
             # A sample's weight is applied last, so that regimes judge it by its unweighted loss.
@@ -72,6 +75,9 @@ class Step:
         loss.backward()
         self.optimiser.step()
         self.totals += totals
+
+    def gradients(self) -> list[Tensor]:
+        return [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
 
     def __call__(self, *inputs: Tensor) -> None:
         self.update(self.objective, *inputs)
