@@ -12,6 +12,7 @@ from cbmlib.kit.regimes.lscl import soft_targets
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.training.optimiser import layer_depths
+from tests.helpers import ROOT
 
 
 def regime(name, epochs=200, shape=(32, 32), detection=False, **options):
@@ -131,3 +132,10 @@ def test_refused_for_detection(name):
 )
 def test_options_without_effect_are_named(name, options, unused):
     assert REGISTRY[name].unused_options(options) == unused
+
+
+def test_the_manual_lists_every_option():
+    manual = (ROOT / "docs/regimes.md").read_text()
+    ours = [kind for kind in REGISTRY.values() if kind.__module__.startswith("cbmlib") and not kind.pretrains]
+    options = [f"`{kind.name}.{option}`" for kind in ours for option in kind.Options.model_fields]
+    assert len(ours) >= 15 and [option for option in options if option not in manual] == []
