@@ -28,7 +28,8 @@ class Views:
         recipe, generator = self.task.recipe, stream_generator(self.task.seed, number, stream, self.device)
         for pixels, _ in self.training.batches(recipe.batch_size, order):
             if recipe.augmentation == "none":
-                yield normalise(pixels, recipe.side)
+                # Framed as for scoring, or the probe would learn on another scale than it is scored on.
+                yield centre(normalise(pixels, recipe.side))
             else:
                 noise = torch.rand(len(pixels), RANDOM_NUMBERS, generator=generator, device=self.device)
                 yield resized_crop(normalise(pixels, pixels.shape[-1]), recipe.side, noise)
