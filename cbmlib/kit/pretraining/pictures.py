@@ -52,4 +52,4 @@ def pictured_epochs(epochs: int) -> list[int]:
 def photographs(side: int) -> np.ndarray:
     """Return the middle square of each photograph, (count, side, side, 3) uint8."""
     files = sample_photographs()
-    return np.stack([ImageOps.fit(open_image(files[name]), (side, side)) for name in PHOTOGRAPHS])
+    return np.stack([np.asarray(ImageOps.fit(open_image(files[name]), (side, side))) for name in PHOTOGRAPHS])
