@@ -8,61 +8,21 @@ from importlib.util import find_spec
 from types import CodeType, ModuleType
 from typing import Any
 
-# Below cbmlib, and below cbmlib.kit.
+# Below cbmlib, and below cbmlib.kit. A package's other modules went with it, under their own names.
 MODULES = {
     "cli": "cli.arguments",
     "commands": "cli.commands",
     "data": "data",
     "data.annotations": "detection.annotations",
-    "data.cache": "data.cache",
-    "data.catalog": "data.catalog",
-    "data.dataset": "data.dataset",
     "data.detection": "detection.dataset",
-    "data.download": "data.download",
-    "data.folders": "data.folders",
-    "data.images": "data.images",
-    "data.layouts": "data.layouts",
-    "data.leases": "data.leases",
-    "data.manifest": "data.manifest",
-    "data.offline": "data.offline",
     "data.shapes": "detection.shapes",
-    "data.source": "data.source",
-    "data.splits": "data.splits",
-    "data.volumes": "data.volumes",
     "errors": "support.errors",
     "extras": "support.extras",
     "files": "support.files",
     "headless": "cli.headless",
     "models": "models",
-    "models.resnets": "models.resnets",
-    "models.similarity": "models.similarity",
-    "models.timm_models": "models.timm_models",
-    "models.transformers_models": "models.transformers_models",
-    "models.weights": "models.weights",
     "regimes": "regimes",
-    "regimes.base": "regimes.base",
-    "regimes.cbm": "regimes.cbm",
-    "regimes.cbs": "regimes.cbs",
-    "regimes.cutmix": "regimes.cutmix",
-    "regimes.efficienttrain": "regimes.efficienttrain",
-    "regimes.lerac": "regimes.lerac",
-    "regimes.lscl": "regimes.lscl",
-    "regimes.pspd": "regimes.pspd",
     "reporting": "reporting",
-    "reporting.captions": "reporting.captions",
-    "reporting.claims": "reporting.claims",
-    "reporting.display": "reporting.display",
-    "reporting.explorer": "reporting.explorer",
-    "reporting.formats": "reporting.formats",
-    "reporting.galleries": "reporting.galleries",
-    "reporting.method_plots": "reporting.method_plots",
-    "reporting.plots": "reporting.plots",
-    "reporting.published": "reporting.published",
-    "reporting.report": "reporting.report",
-    "reporting.settings_tables": "reporting.settings_tables",
-    "reporting.statistics": "reporting.statistics",
-    "reporting.style": "reporting.style",
-    "reporting.tables": "reporting.tables",
     "runs": "experiments",
     "runs.class_similarity": "experiments.class_similarity",
     "runs.cost": "experiments.cost",
@@ -86,16 +46,7 @@ MODULES = {
     "settings": "support.settings",
     "text": "support.text",
     "training": "training",
-    "training.augment": "training.augment",
-    "training.checkpoint": "training.checkpoint",
-    "training.classification": "training.classification",
-    "training.compiled": "training.compiled",
     "training.detection": "detection.offline",
-    "training.feeding": "training.feeding",
-    "training.metrics": "training.metrics",
-    "training.optimiser": "training.optimiser",
-    "training.step": "training.step",
-    "training.task": "training.task",
     "training.voc_metric": "detection.voc_metric",
     "training.yolo": "detection.curriculum",
     "training.yolo_data": "detection.loader",
@@ -115,7 +66,12 @@ NAMES = {
         "cbm_trainer": "integrations.ultralytics:cbm_trainer",
     },
 }
-_PACKAGES = {old.partition(".")[0] for old in MODULES if "." in old}
+_PACKAGES = ("data", "models", "regimes", "reporting", "runs", "training")
+
+
+def _home(name: str) -> str:
+    old = name.removeprefix("cbmlib.")
+    return f"cbmlib.kit.{MODULES.get(old, old)}"
 
 
 class MovedModules:
@@ -123,7 +79,9 @@ class MovedModules:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         package, _, old = name.partition(".")
-        if package != "cbmlib" or old not in MODULES:
+        if package != "cbmlib" or old.partition(".")[0] not in MODULES:
+            return None
+        if old not in MODULES and (old.startswith("runs.") or not find_spec(_home(name))):
             return None
         loader: Any = self
         return ModuleSpec(name, loader, is_package=old in _PACKAGES)
@@ -133,7 +91,7 @@ class MovedModules:
 
     def exec_module(self, module: ModuleType) -> None:
         old = module.__name__.removeprefix("cbmlib.")
-        home = import_module(f"cbmlib.kit.{MODULES[old]}")
+        home = import_module(_home(old))
         if old in _PACKAGES:
             # An old package's modules have gone to several new ones, so it only lends its own names.
             own = {n: v for n, v in vars(home).items() if not isinstance(v, ModuleType)}
@@ -146,7 +104,7 @@ class MovedModules:
 
     def get_code(self, name: str) -> CodeType:
         """For `python -m`."""
-        spec: Any = find_spec(f"cbmlib.kit.{MODULES[name.removeprefix('cbmlib.')]}")
+        spec: Any = find_spec(_home(name))
         code: CodeType = spec.loader.get_code(spec.name)
         return code
 

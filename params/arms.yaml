@@ -52,3 +52,10 @@ superloss_noisy: {label: "SuperLoss, 40% wrong labels", regimes: [superloss], se
 dihcl_noisy: {label: "DIHCL, 40% wrong labels", regimes: [dihcl], set: {label_noise: 0.4}, baseline: conventional_noisy}
 cbm_noisy: {label: "CBM, 40% wrong labels", regimes: [cbm], set: {label_noise: 0.4}, baseline: conventional_noisy}
 pspd_noisy: {label: "PSPD, 40% wrong labels", regimes: [pspd], set: {label_noise: 0.4}, baseline: conventional_noisy}
+
+no_pretraining: {label: No pre-training, baseline: no_pretraining}
+mae: {label: MAE, regimes: [mae], baseline: no_pretraining}
+clmae: {label: CL-MAE, regimes: [clmae], baseline: mae}
+clmae_partner: {label: "CL-MAE, partner throughout", regimes: [clmae_partner], baseline: mae}
+clmae_adversary: {label: "CL-MAE, adversary throughout", regimes: [clmae_adversary], baseline: mae}
+mae_cbm: {label: "MAE, CBM's salient masks", regimes: [mae_cbm], baseline: mae}

@@ -101,6 +101,13 @@ vessels:
   arms: [conventional, cbm, pspd]
   metrics: [accuracy, balanced_accuracy, auc]
   profiles: [cpu, paper]
+clmae:
+  title: "CL-MAE: pre-training with learnt masks"
+  models: [mae_vit_b16]
+  datasets: [cifar10]
+  arms: [no_pretraining, mae, clmae, clmae_partner, clmae_adversary, mae_cbm]
+  metrics: [accuracy, knn_accuracy]
+  note: Accuracy is a linear probe's, on the frozen encoder.
 pspd:
   title: "PSPD: self-paced learning and distillation"
   models: [resnet18]
