@@ -56,7 +56,7 @@ EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 \
 	figure1 figure2 figure3 figure4 figure5 figure6 figure7 pspd compare augmentation occlusion curricula clmae \
 	augmentation_long vessels experiment report all
 
-.PHONY: help setup lab test quick lint bench gpu-check slurm-test rerun status fetch $(EXPERIMENTS)
+.PHONY: help setup lab test quick lint bench gpu-check slurm-test rerun status fetch results $(EXPERIMENTS)
 .NOTPARALLEL:
 
 help:
@@ -78,6 +78,7 @@ help:
 	@echo '  test         lint, pytest, and nbval on every notebook'
 	@echo '  quick        the tests that need no notebook or training'
 	@echo '  lint         ruff, mypy and the order of imports'
+	@echo '  results      rebuild the committed report, and the outputs stored in the notebooks'
 	@echo '  bench        speed against a plain baseline'
 	@echo '  gpu-check    the GPU tests and benchmark'
 	@echo '  slurm-test   the Slurm tests, on a one-node cluster that it installs, starts and stops'
@@ -103,6 +104,10 @@ rerun: setup
 
 status fetch: setup
 	@$(CBM) $@ $(if $(value TARGET),"$$CBM_MAKE_TARGET") $(FLAGS)
+
+results: setup
+	@$(CBM) run report --profile=cpu
+	@$(PY) -m cbmlib.kit.reporting.committed
 
 lab: setup
 	@$(CBM) lab

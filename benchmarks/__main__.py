@@ -1,4 +1,4 @@
-"""python -m benchmarks [core] [regimes] [sweep] [cached] [preparation] [gpu]"""
+"""python -m benchmarks [core] [regimes] [sweep] [cached] [planning] [decoding] [preparation] [gpu]"""
 
 import sys
 import tempfile
@@ -9,7 +9,8 @@ import torch
 
 from benchmarks.core import core
 from benchmarks.gpu import gpu
-from benchmarks.preparation import preparation
+from benchmarks.planning import planning
+from benchmarks.preparation import decoding, preparation
 from benchmarks.training import cached, regimes, sweep
 from cbmlib.kit.executors.hardware import describe_hardware, usable_cores
 
@@ -18,6 +19,8 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "regimes": regimes,
     "sweep": sweep,
     "cached": cached,
+    "planning": planning,
+    "decoding": decoding,
     "preparation": preparation,
     "gpu": gpu,
 }

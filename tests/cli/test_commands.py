@@ -1,6 +1,5 @@
 """The product from outside: commands, the wheel, the documented examples."""
 
-import io
 import os
 import runpy
 import subprocess
@@ -11,17 +10,18 @@ import pandas as pd
 import pytest
 
 from cbmlib.kit.cli import arguments as cli
-from cbmlib.kit.reporting.explorer import MaskExplorer
-from tests.helpers import ROOT, cbm, picture, write_classes
+from tests.helpers import ROOT, cbm, write_classes
 
 EXAMPLES = ROOT / "docs" / "examples"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["own_loop.py", "own_pspd_loop.py"])
 def test_the_documented_loops_learn(name):
     assert runpy.run_path(EXAMPLES / name)["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_regime_in_one_file_runs_in_compare_with_a_search(tmp_path):
     write_classes(
         tmp_path / "my photos (2)", splits=[""], classes=("a_b & 50%", "<b>", "=1+1", "$\\x$"), count=10
@@ -45,6 +45,7 @@ def test_a_regime_in_one_file_runs_in_compare_with_a_search(tmp_path):
     records = [path.read_text() for path in output.glob("runs/*.json")]
     assert sum('"fade.strength":0.6' in record for record in records) == 2
     assert sum('"evaluate_on":"validation"' in record for record in records) == 12
+    assert len(list(output.glob("models/*.safetensors"))) == 6 and "cbm predict" in done.stdout
 
 
 def test_check_and_mistyped_arguments(tmp_path, capsys, monkeypatch):
@@ -60,26 +61,16 @@ def test_check_and_mistyped_arguments(tmp_path, capsys, monkeypatch):
         assert cli.main(arguments) == 1 and words in capsys.readouterr().err
 
 
-def test_the_explorer_redraws_for_every_control():
-    explorer = MaskExplorer()
-    pictures = {bytes(explorer.picture.value)}
-    for name, value in {
-        "grid": 8,
-        "schedule_name": "log",
-        "max_ratio": 0.9,
-        "epoch": 30,
-        "seed": 1,
-        "masking": "uniform",
-    }.items():
-        explorer.controls[name].value = value
-        pictures.add(bytes(explorer.picture.value))
-    picture(0).save(own := io.BytesIO(), "PNG")
-    explorer.add_photograph("own.png", own)
-    assert len(pictures | {bytes(explorer.picture.value)}) == 8
-    explorer.add_photograph("notes.txt", io.BytesIO(b"text"))
-    assert explorer.message.value.startswith("notes.txt: not a readable image")
+def test_a_notebook_without_its_parameters_tag_is_refused(tmp_path, monkeypatch, capsys):
+    (tmp_path / "notebooks").mkdir()
+    text = (ROOT / "notebooks/table2.ipynb").read_text()
+    (tmp_path / "notebooks/table2.ipynb").write_text(text.replace('"parameters"', '"other"'))
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(["run", "table2", "--profile=smoke"]) == 1
+    assert "no cells tagged 'parameters'" in capsys.readouterr().err and not (tmp_path / "results").exists()
 
 
+@pytest.mark.slow
 def test_the_core_needs_torch_alone_and_cbm_names_the_extra():
     script = """
 import sys
@@ -92,12 +83,13 @@ sys.exit(cbmlib.kit.cli.arguments.main(["run", "table2"]))
     assert done.returncode == 1 and "cbmlib[kit]" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_wheel_works_in_an_empty_folder(tmp_path):
     def run(*command, cwd=tmp_path):
         done = subprocess.run(
             command, cwd=cwd, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": ""}
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0 and "Unable to parse" not in done.stderr, done.stderr
         return done.stdout
 
     run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
@@ -115,4 +107,6 @@ def test_the_wheel_works_in_an_empty_folder(tmp_path):
     run(tmp_path / "env/bin/cbm", "copy", cwd=empty)
     arms = empty / "params/arms.yaml"
     arms.write_text(arms.read_text().replace("{label: CBM,", "{label: Edited,"))
+    notebook = empty / "notebooks/table2.ipynb"
+    notebook.write_text(notebook.read_text().replace("settings = None", 'settings = \\"epochs=40\\"'))
     assert "Edited" in run(tmp_path / "env/bin/cbm", "run", "table2", *flags, cwd=empty)

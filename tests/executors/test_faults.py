@@ -16,6 +16,7 @@ import pytest
 from cbmlib.kit.reporting.tables import results_table
 from tests.helpers import CBM, ROOT, cbm, run_here, study, wait_until
 
+pytestmark = pytest.mark.slow
 SWEEP = {"regimes": "conventional,cbm", "seeds": "0,1", "settings": "epochs=10 device=cpu"}
 FLAGS = [
     "--profile=smoke",
@@ -63,7 +64,7 @@ def family_once_training(process, folder):
 
     def training():
         with suppress(FileNotFoundError):
-            return any(path.stat().st_mtime > since for path in folder.rglob("checkpoint.pt"))
+            return any(path.stat().st_mtime > since for path in folder.rglob("paused/*.json"))
 
     wait_until(training)
     return psutil.Process(process.pid).children(recursive=True)
@@ -87,9 +88,13 @@ def test_kill_9_and_ctrl_c_leave_no_worker_and_change_no_result(tmp_path, start,
         family = family_once_training(process, tmp_path)
         time.sleep(moments.uniform(0, 0.3))
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
-        wait_until(lambda family=family: not any(map(alive, family)), seconds=8)
+        wait_until(
+            lambda family=family: not any(map(alive, family)), seconds=30 if number == signal.SIGINT else 8
+        )
         assert len(family) >= 2 and "Traceback" not in process.communicate()[0]
     assert len(list(tmp_path.glob("*/smoke/runs/*.json"))) < 4
+    after_ctrl_c = pd.read_csv(tmp_path / "my results/smoke/table2.csv")
+    assert (after_ctrl_c.n + after_ctrl_c.paused_n.fillna(0)).sum() > 0
     assert finish(start(), tmp_path)[1] == unbroken
     assert not [*tmp_path.rglob("*.pt"), *tmp_path.rglob("*.partial")]
 

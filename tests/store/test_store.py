@@ -27,6 +27,7 @@ def stop_after_one_epoch(job, store):
         execute(job, store, stop)
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_retrained_and_leaves_no_checkpoint(tmp_path):
     a_study = study(tmp_path, regimes="cbm")
     assert [execute(jobs_of(a_study)[0], a_study.store)[0] for _ in range(2)] == ["trained", "cached"]
@@ -34,6 +35,7 @@ def test_a_finished_run_is_not_retrained_and_leaves_no_checkpoint(tmp_path):
     assert str(tmp_path) not in next(a_study.store.folder.glob("*.json")).read_text()
 
 
+@pytest.mark.slow
 def test_a_truncated_record_or_checkpoint_costs_only_its_run(tmp_path):
     a_study = study(tmp_path, regimes="conventional,cbm")
     before, (_, job) = results_table(run_here(a_study)).csv(), jobs_of(a_study)
@@ -48,6 +50,7 @@ def test_a_truncated_record_or_checkpoint_costs_only_its_run(tmp_path):
         assert results_table(run_here(a_study)).csv() == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_loses_nothing(tmp_path, monkeypatch):
     done = run_here(study(tmp_path, regimes="conventional")).records
     a_study = study(tmp_path, regimes="cbm")
@@ -65,6 +68,7 @@ def test_a_full_disk_is_named_and_loses_nothing(tmp_path, monkeypatch):
     assert execute(job, a_study.store, epochs.append)[0] == "trained" and len(epochs) == 1
 
 
+@pytest.mark.slow
 def test_results_folders_merge_by_copying(tmp_path):
     for seed in "01":
         run_here(study(tmp_path / seed, regimes="cbm", seeds=seed))
@@ -84,6 +88,7 @@ def test_workers_take_the_visible_gpus_in_turn(tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_a_rerun_lands_on_its_record(tmp_path):
     a_study = study(tmp_path, regimes="lscl+cbm", settings="device=cpu")
     (record,) = run_here(a_study).records
@@ -99,6 +104,7 @@ def test_a_format_1_record_opens_whole():
     assert 100 * (record.predictions == record.labels).mean() == pytest.approx(record.metrics["accuracy"])
 
 
+@pytest.mark.slow
 def test_a_format_1_checkpoint_resumes_with_its_params_file(tmp_path):
     a_study = study(tmp_path, params=FIXTURES / "format1" / "params.yaml")
     (job,) = jobs_of(a_study)
