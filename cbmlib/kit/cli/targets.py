@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from cbmlib.kit.experiments.design import find_experiment
+from cbmlib.kit.experiments.params import read_params
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.study import Study, print_plan, train
 from cbmlib.kit.support.clock import is_past
 from cbmlib.kit.support.errors import UserError, raise_problems, unknown
 from cbmlib.kit.support.project import SHIPPED, kit_file, kit_names
-from cbmlib.kit.support.text import read_yaml
 from cbmlib.kit.tasks import task_kind
 
 # Of a time limit, what is kept for writing one table, and for writing all of them.
@@ -116,7 +116,7 @@ def _notebooks() -> list[str]:
 
 
 def _shipped_experiments() -> set[str]:
-    return set(read_yaml(SHIPPED / "params/experiments.yaml"))
+    return set(read_params(SHIPPED / "params/experiments.yaml"))
 
 
 def _everything(request: Request) -> list[str]:

@@ -70,7 +70,8 @@ class Progress:
         if time.monotonic() - self._last_estimate > 0.5:
             self._left, self._last_estimate = self.seconds_left(), time.monotonic()
         place = f"epoch {epoch['epoch']:.0f}/{job.run.recipe.epochs}"
-        self._bar.postfix = f"{job.title}: {place}, loss {epoch['loss']:.3f}{score}"
+        loss = f", loss {epoch['loss']:.3f}" if "loss" in epoch else ""
+        self._bar.postfix = f"{job.title}: {place}{loss}{score}"
         self._bar.position += 1
         self.tick()
 

@@ -63,13 +63,13 @@ class Condition:
         """Return each setting that bears on the runs, by dotted name."""
         recipe, regimes = self.recipe, [(REGISTRY[r.name], r.all_options) for r in self.regimes]
         bears = {
-            "momentum": recipe.optimizer == "sgd" or self.kind.has_boxes,
+            "momentum": recipe.optimizer == "sgd" or self.kind.has_boxes or self.kind.pretrains,
             "side": self.dataset.kind != "volumes",
             "volume_shape": self.dataset.kind == "volumes",
             "volume_fit": self.dataset.kind == "volumes",
             "rate_drops": recipe.rate_schedule == "step",
             "normalisation": recipe.pretrained,
-            "reference_epochs": bool(regimes),
+            "reference_epochs": bool(regimes) or self.kind.pretrains,
             "warmup_epochs": not any(kind.replaces_warmup for kind, _ in regimes),
             "similarity_file": any(kind.similarity_source(options) for kind, options in regimes),
         }
@@ -77,10 +77,7 @@ class Condition:
             (n for n in Recipe.model_fields if n.startswith("probe_")), self.kind.pretrains
         )
         for kind, options in regimes:
-            bears |= {
-                f"{kind.name}.{name}": False
-                for name in getattr(kind, "unused_options", lambda _: ())(options)
-            }
+            bears |= {f"{kind.name}.{name}": False for name in kind.unused_options(options)}
         values = dict(recipe) | dict(self.resources) | dotted({k.name: options for k, options in regimes})
         return {name: value for name, value in values.items() if bears.get(name, True)}
 
@@ -136,4 +133,6 @@ def _check_fit(recipe: Recipe, resources: Resources, dataset: Entry, arm: Arm) -
     for name in arm.regimes:
         if REGISTRY[name].pretrains != kind.pretrains:
             raise UserError(f"regime '{name}' cannot apply to {kind.name}; remove it from REGIMES")
+    if kind.pretrains and len(arm.regimes) > 1:
+        raise UserError(f"REGIMES: '{arm.name}' joins two ways of pre-training; keep one")
     kind.check(recipe)

@@ -9,13 +9,20 @@ from cbmlib.kit.data.catalog import CATALOG, Entry, find_entry, own_data
 from cbmlib.kit.experiments.arms import arms_of
 from cbmlib.kit.experiments.condition import Condition as Condition
 from cbmlib.kit.experiments.condition import resolve as resolve
-from cbmlib.kit.experiments.params import Arm, Experiment, Tree, dotted, load_planned_seeds, load_recipes
+from cbmlib.kit.experiments.params import (
+    Arm,
+    Experiment,
+    Tree,
+    dotted,
+    load_planned_seeds,
+    load_recipes,
+    read_params,
+)
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.models import VOLUME_MODELS, check_model_name
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.project import SHIPPED
 from cbmlib.kit.support.settings import Resources
-from cbmlib.kit.support.text import read_yaml
 from cbmlib.kit.tasks import KINDS, task_kind
 
 _LISTINGS = (".csv", ".tsv", ".yaml", ".yml", ".npz")
@@ -116,7 +123,7 @@ def find_experiment(name: str | Experiment, request: Request) -> Experiment:
     experiments = request.own.all_experiments()
     if name == "experiment":
         raise UserError("set PARAMS to a file with an `experiment` section (docs/extending.md)")
-    if name not in experiments and name in read_yaml(SHIPPED / "params/experiments.yaml"):
+    if name not in experiments and name in read_params(SHIPPED / "params/experiments.yaml"):
         raise UserError(
             f"{name} is newer than your copy of params/; move that away, and run `cbm copy` again"
         )

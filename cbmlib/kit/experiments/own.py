@@ -27,6 +27,9 @@ class Own:
     def all_experiments(self) -> dict[str, Experiment]:
         return load_experiments() | ({self.experiment.name: self.experiment} if self.experiment else {})
 
+    def all_arms(self) -> dict[str, Arm]:
+        return load_arms() | self.arms
+
     def all_claims(self) -> dict[str, Claim]:
         return load_named(Claim, "claims") | self.claims
 

@@ -1,6 +1,9 @@
 """The files in `params/`, read and checked."""
 
+import copy
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import NonNegativeInt
@@ -94,19 +97,29 @@ class Profile(Settings):
     models: dict[str, tuple[str, ...]] = {}  # like `datasets`: by experiment, in place of its own
 
 
+def read_params(path: Path) -> Tree:
+    """Return a file of `params/`, parsed once for each content: a report asks for them hundreds of times."""
+    return copy.deepcopy(_parsed(path, path.read_bytes()))
+
+
+@lru_cache(maxsize=64)
+def _parsed(path: Path, content: bytes) -> Tree:
+    return read_yaml(path)
+
+
 def load_profile(name: str) -> Profile:
     names = kit_names("params/profiles", ".yaml")
     if name.strip().lower() not in names:
         raise unknown("profile", name, names)
     name = name.strip().lower()
     path = kit_file(f"params/profiles/{name}.yaml")
-    values = read_yaml(path)
+    values = read_params(path)
     return Profile.parse(values | {"name": name, "rules": _rules(values, str(path))}, str(path))
 
 
 def load_recipes() -> tuple[Rule, ...]:
     path = kit_file("params/recipes.yaml")
-    return _rules(read_yaml(path), str(path))
+    return _rules(read_params(path), str(path))
 
 
 def load_arms() -> dict[str, Arm]:
@@ -122,7 +135,7 @@ def load_experiments() -> dict[str, Experiment]:
 
 def load_named(kind: type[Section], stem: str) -> dict[str, Section]:
     path = kit_file(f"params/{stem}.yaml")
-    return parse_named(kind, read_yaml(path), str(path))
+    return parse_named(kind, read_params(path), str(path))
 
 
 def parse_named(kind: type[Section], sections: object, where: str) -> dict[str, Section]:
@@ -134,7 +147,7 @@ def parse_named(kind: type[Section], sections: object, where: str) -> dict[str, 
 
 def load_planned_seeds(profile: str) -> list[PlannedSeeds]:
     path = kit_file("params/plan.yaml")
-    lines = read_yaml(path).get(profile, [])
+    lines = read_params(path).get(profile, [])
     return [PlannedSeeds.parse(_section(line, "each item", str(path)), str(path)) for line in lines]
 
 
