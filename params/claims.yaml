@@ -40,7 +40,7 @@ detection:
   text: CBM beats conventional training and each rival in detection
   experiments: [table3]
   pairs: [[cbm, "*"]]
-clmae:
+quoted_rival:
   # The rival's figures are quoted, from a linear probe of another model. So this can show that the
   # paper's lead is reached again, and not that masking is its cause: `fine_tuning` asks that.
   text: CvT-13 with CBM scores above CL-MAE's quoted figures
@@ -77,3 +77,35 @@ pspd:
   text: PSPD soft beats conventional training (not the paper's claim)
   experiments: [pspd]
   pairs: [[pspd_soft, conventional]]
+noisy_superloss:
+  text: SuperLoss helps with 40% of the labels wrong (not the paper's claim)
+  experiments: [curricula]
+  pairs: [[superloss_noisy, conventional_noisy]]
+noisy_pspd:
+  text: PSPD helps with 40% of the labels wrong (not the paper's claim)
+  experiments: [curricula]
+  pairs: [[pspd_noisy, conventional_noisy]]
+vessels_cbm_auc:
+  text: CBM raises the AUC on brain vessels (not the paper's claim)
+  experiments: [vessels]
+  pairs: [[cbm, conventional]]
+  datasets: [vessels]
+  metric: auc
+vessels_cbm_balanced_accuracy:
+  text: CBM raises balanced accuracy on brain vessels (not the paper's claim)
+  experiments: [vessels]
+  pairs: [[cbm, conventional]]
+  datasets: [vessels]
+  metric: balanced_accuracy
+vessels_pspd_auc:
+  text: PSPD raises the AUC on brain vessels (not the paper's claim)
+  experiments: [vessels]
+  pairs: [[pspd, conventional]]
+  datasets: [vessels]
+  metric: auc
+vessels_pspd_balanced_accuracy:
+  text: PSPD raises balanced accuracy on brain vessels (not the paper's claim)
+  experiments: [vessels]
+  pairs: [[pspd, conventional]]
+  datasets: [vessels]
+  metric: balanced_accuracy

@@ -43,7 +43,9 @@ def differences_plot(*results: Results, ax: Any = None) -> Plot:
                 heading = f"{where}{c.setting}, against {c.second.cell.arm.label}"
                 groups.setdefault(heading, []).append((c.first.cell.arm.label, c))
     name = f"{results[0].design.experiment.name}_differences" if len(results) == 1 else "differences"
-    caption = " ".join(["Paired by seed.", *dict.fromkeys(map(provenance, results))])
+    caption = " ".join(
+        ["Paired by seed.", *_published_note(groups), *dict.fromkeys(map(provenance, results))]
+    )
     return _sheet(groups, ax).plot(name, "Each arm minus its baseline, with its 95% interval", caption)
 
 
@@ -65,11 +67,17 @@ def claims_plot(*profiles: Sequence[Results], ax: Any = None) -> Plot:
             notes.append(
                 f"Profile {profile.name}{changed}: {settings}; on {listed(hardware)}. {profile.note}"
             )
-    notes.append(
-        "A published gain is from the paper's full protocol, and is drawn where it is for the same data."
-    )
+    notes += _published_note(groups)
     title = "The differences behind each claim, beside the published gains"
     return _sheet(groups, ax).plot("claims", title, " ".join(notes))
+
+
+def _published_note(groups: Groups) -> list[str]:
+    gains = [
+        c.published for rows in groups.values() for _, c in rows if c.published and c.published.same_data
+    ]
+    settings = "; ".join(dict.fromkeys(gain.setting for gain in gains))
+    return [f"Published gains are from the paper's full protocol, on {settings}."] if gains else []
 
 
 def _short_label(comparison: Comparison, others: list[Comparison]) -> str:

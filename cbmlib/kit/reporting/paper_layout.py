@@ -40,12 +40,16 @@ def printed_entries(results: Results, metric: str) -> dict[Hashable, Entry]:
         for c in (against_baselines(results, metric) if results.design.request.profile.evidence else [])
         if c.first and c.difference and c.complete
     }
-    for arms in results.by_pair().values():
-        values = {result.cell: list(scores(result, metric).values()) for result in arms.values()}
+    # Arms with wrong labels have another task, and so their own best.
+    groups = defaultdict(list)
+    for result in results.cells:
+        groups[result.cell.pair, result.cell.recipe.label_noise].append(result)
+    for group in groups.values():
+        values = {result.cell: list(scores(result, metric).values()) for result in group}
         means = {
             c: round(named.direction * np.mean(some), named.digits) for c, some in values.items() if some
         }
-        for result in arms.values():
+        for result in group:
             cell = result.cell
             if cell in means:
                 text = spread_text(*mean_and_deviation(values[cell]), named.digits)

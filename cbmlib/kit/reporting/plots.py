@@ -4,6 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from cbmlib.kit.experiments.arms import value_text
@@ -108,15 +110,16 @@ def applied_plot(results: Results, ax: Any = None) -> Plot:
     sheet = Sheet([f"{panel.title} {where}".strip() for panel, where, _ in panels] or [""], ax)
     styles = line_styles(result.cell.arm.name for result in results.cells)
     for axis, (panel, _, arms) in zip(sheet.axes, panels, strict=False):
-        kinds: dict[str, Any] = {}
+        # An arm has a colour and a marker; the panel's values have the dashes.
+        dashes: dict[str, Any] = {}
         for result in arms:
-            style = styles[result.cell.arm.name]
             for entry, label in _entries(result, panel).items():
-                # The arm has the colour and the marker, and one of several values has the dashes.
-                dashes = kinds.setdefault(label, ("-", "--", ":", "-.")[len(kinds) % 4])
-                look = style | ({"linestyle": dashes} if len(panel.lines) > 1 else {})
-                name = result.cell.arm.label + f": {label}" * (len(panel.lines) > 1)
-                _draw_history(axis, result, entry, label=name, **look)
+                line = dashes.setdefault(label, ("-", "--", ":", "-.")[len(dashes) % 4])
+                style = styles[result.cell.arm.name] | {"linestyle": line}
+                _draw_history(axis, result, entry, label=result.cell.arm.label, **style)
+        if len(dashes) > 1:
+            keys = [Line2D([], [], color="0.3", linestyle=line, linewidth=1) for line in dashes.values()]
+            axis.add_artist(Legend(axis, keys, list(dashes), fontsize=6.5))
         axis.set(xlabel="Epoch", ylabel=panel.unit)
     if not panels:
         say(sheet.axes[0], "nothing recorded")

@@ -1,92 +1,266 @@
-"""The report: every table, figure and claim of a profile, from its records alone."""
+"""The report: every claim, table and figure of a profile, from its records alone."""
 
-import base64
-import re
+import inspect
+import sys
+import time
+from collections import Counter
+from collections.abc import Container
+from dataclasses import replace
 from pathlib import Path
 
-from markdown_it import MarkdownIt
-
-from cbmlib.kit.data.images import open_image
-from cbmlib.kit.data.offline import sample_photographs
-from cbmlib.kit.experiments.design import make_design
-from cbmlib.kit.experiments.identity import stored_results, with_stored_pairs
-from cbmlib.kit.experiments.params import load_experiments
+from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.request import Request
-from cbmlib.kit.experiments.results import Results
-from cbmlib.kit.reporting import method_plots, tables
-from cbmlib.kit.reporting.claims import claims_table, comparisons_table, judge
+from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.regimes import REGISTRY
+from cbmlib.kit.reporting import method_plots, plots, tables
+from cbmlib.kit.reporting.captions import listed
+from cbmlib.kit.reporting.claims import RULE, Judgement, claims_table, comparisons_table, judge
+from cbmlib.kit.reporting.exhibits import GALLERIES, exhibited_plots, exhibited_tables, stamp
 from cbmlib.kit.reporting.exhibits import exhibits as exhibits
-from cbmlib.kit.reporting.formats import Table, markdown_text
+from cbmlib.kit.reporting.formats import Table
+from cbmlib.kit.reporting.gathering import gather as gather
+from cbmlib.kit.reporting.gathering import gather_other_scale
+from cbmlib.kit.reporting.page import (
+    Block,
+    Contents,
+    Fold,
+    Heading,
+    Items,
+    Picture,
+    SideBySide,
+    as_html,
+    as_markdown,
+)
+from cbmlib.kit.reporting.published import PAPER, Published
+from cbmlib.kit.reporting.remedies import command_of, how_to_get, make_command
 from cbmlib.kit.reporting.settings_tables import hyperparameter_table
 from cbmlib.kit.reporting.style import Plot
-from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.files import write_text
 
-_GALLERIES = ("figure6", "figure7")
-_PAGE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>cbmlib report</title><style>
-body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }}
-table {{ border-collapse: collapse; display: block; overflow-x: auto; font-size: 14px }}
-th, td {{ padding: .2rem .7rem; text-align: left; border-bottom: 1px solid #ddd }}
-th {{ border-bottom: 2px solid #222 }} table + p {{ font-size: 13px; color: #555 }}
-img {{ max-width: 100%; zoom: .7 }} h2 {{ margin-top: 2.5rem }}
-</style></head><body>
-{body}</body></html>
-"""
-
-
-def gather(request: Request) -> list[Results]:
-    """Return every experiment on the known data sets, with whatever the store holds for it."""
-    records = list(Store(request.output / "runs").everything())
-    designs = [
-        make_design(name, request) for name, experiment in load_experiments().items() if experiment.datasets
-    ]
-    return [stored_results(with_stored_pairs(design, records), records) for design in designs]
+_METHOD = (
+    "Curriculum by Masking (CBM) hides patches of each training image, more often those with strong "
+    "gradients, and hides more of them as training goes on."
+)
+# A time limit is kept to within about 15 seconds. Past this much of them, no further plot is rendered.
+_GRACE_SECONDS = 7
 
 
 def write_report(request: Request, experiments: list[Results]) -> list[Path]:
     """Write the tables and plots, `report.md`, and the self-contained `report.html`."""
-    folder, profile = request.output, request.profile
-
-    def placed(item: Table | Plot) -> str:
-        item.save(folder)
-        return item.markdown() if isinstance(item, Table) else f"![{item.name}]({item.name}.png)\n"
-
-    parts = [
-        f"# CBM: report of the {markdown_text(profile.name)} profile\n",
-        markdown_text(profile.note) + "\n",
-    ]
-    parts += ["## Claims\n", placed(claims_table(*experiments))]
-    parts += [
-        comparisons_table(j).markdown()
-        for j in judge(experiments)
-        if j.verdict not in ("not run", "no verdict")
-    ]
-    photograph = method_plots.as_batch(open_image(sample_photographs()["Grace Hopper"]))
-    parts += ["## Figures 1 and 2: the method and its schedules\n"]
-    parts += [placed(method_plots.method_figure(photograph)), placed(method_plots.schedules_figure())]
-    parts += ["## Table 1: hyperparameters\n", placed(hyperparameter_table(request))]
-    for results in experiments:
-        name = results.design.experiment.name
-        parts.append(f"## {markdown_text(results.design.experiment.title)}\n")
-        if name in _GALLERIES:
-            absent = f"Missing: it shows the data's own images, so it needs `make {name}`.\n"
-            parts.append(f"![{name}]({name}.png)\n" if (folder / f"{name}.png").exists() else absent)
-        elif results.records or any(result.errors for result in results.cells):
-            parts += map(placed, exhibits(results))
-        else:
-            parts.append(tables.results_table(results).markdown())
-
-    # A table's own title is dropped where it repeats the heading above it.
-    markdown = re.sub(r"(?m)^## (.*)\n\n\*\*\1\*\*$", r"## \1", "\n".join(parts))
-    body = MarkdownIt("commonmark", {"html": False}).enable("table").render(markdown)
-    for picture in folder.glob("*.png"):
-        if (reference := f'<img src="{picture.name}"') in body:
-            body = body.replace(
-                reference,
-                f'<img src="data:image/png;base64,{base64.b64encode(picture.read_bytes()).decode()}"',
-            )
-    write_text(folder / "report.md", markdown)
-    write_text(folder / "report.html", _PAGE.format(body=body))
+    folder, title = request.output, f"Does CBM hold? Report of the {request.profile.name} profile"
+    blocks = _Report(request, experiments, gather_other_scale(request)).blocks()
+    write_text(folder / "report.md", as_markdown(title, blocks))
+    write_text(folder / "report.html", as_html(title, blocks, folder))
     return [folder / "report.html", folder / "report.md"]
+
+
+class _Report:
+    def __init__(self, request: Request, experiments: list[Results], others: list[Results]) -> None:
+        self.request, self.experiments = request, experiments
+        self.others = others if any(map(_has_runs, others)) else []
+        self._plots_skipped = False
+
+    def blocks(self) -> list[Block]:
+        blocks = [*self._opening(), Contents()]
+        others = {results.design.experiment.name: results for results in self.others}
+        for results in self.experiments:
+            experiment = results.design.experiment
+            section = self._section(results) + self._other_scale(others.get(experiment.name))
+            blocks += [Heading(experiment.name, experiment.title), *section] if section else []
+        if lines := self._not_run():
+            blocks += [Heading("not-run", "What is not run, and how to run it"), Items(lines)]
+        blocks += self._methods()
+        if self._plots_skipped:
+            command = make_command("report", self.request)
+            blocks.insert(1, f"The time limit left some plots out; `{command}` draws them.")
+        return blocks
+
+    def _opening(self) -> list[Block]:
+        profile, table = self.request.profile, claims_table(*self.experiments)
+        table.save(self.request.output)
+        scales = [experiments for experiments in (self.experiments, self.others) if experiments]
+        verdicts: list[Block] = []
+        for experiments in scales:
+            judged = [judgement for judgement in judge(experiments) if judgement.begun]
+            rows = [[judgement.claim.text, judgement.verdict, judgement.evidence] for judgement in judged]
+            title = f"Claims in the {experiments[0].design.request.profile.name} profile"
+            caption = "Differences are the first method minus the second, with their 95% interval."
+            verdicts += [Table("", title, caption, ["Claim", "Verdict", "Measured"], rows)] if rows else []
+        detail = [comparisons_table(j) for scale in scales for j in judge(scale) if len(j.begun) > 1]
+        plot = self._pictures([plots.claims_plot(*scales)], [*self.experiments, *self.others], urgent=True)
+        changed = ", with changed settings" * any(r.design.changed_settings for r in self.experiments)
+        summary = [
+            f"Scale: the {profile.name} profile{changed}. {profile.note}",
+            _tally(judge(self.experiments), self.request.own.claims),
+        ]
+        return [
+            f"This checks {PAPER}. {_METHOD}",
+            SideBySide([[Items([*summary, *self._at_the_papers_size()]), *verdicts], *plot]),
+            Fold("How a verdict is reached, and each comparison", [RULE, *detail]),
+        ]
+
+    def _at_the_papers_size(self) -> list[str]:
+        """Return the main comparison, the first claim's, as far as it has been run at full size."""
+        full = self.experiments if self.request.profile.name == "paper" else self.others
+        judgements = judge(full)
+        for comparison in judgements[0].begun[:1] if judgements else ():
+            results = next(r for r in full if r.design.experiment.name in judgements[0].claim.experiments)
+            parts = []
+            for result in filter(None, (comparison.second, comparison.first)):
+                figure = Published(results.design).score_for(result.cell, comparison.metric)
+                text = f"{result.cell.arm.label} {tables.measured_text(result, comparison.metric)}"
+                parts.append(text + (f", published {figure.mean:.2f}" if figure else ""))
+            return [f"At the paper's size ({comparison.setting}), test accuracy in %: {'; '.join(parts)}."]
+        return [
+            "Nothing is compared at the paper's size, so its own figures are neither confirmed nor refuted."
+        ]
+
+    def _section(self, results: Results) -> list[Block]:
+        experiment, folder = results.design.experiment, self.request.output
+        if experiment.name in GALLERIES:
+            drawn = (folder / f"{experiment.name}.png").is_file()
+            return [Picture(experiment.name, experiment.title)] if drawn else []
+        if not _has_runs(results) and not Published(results.design).quoted():
+            return []
+        for table in exhibited_tables(results):
+            table.save(folder)
+        if not _says_something(results) and not Published(results.design).quoted():
+            return []
+        main, *more = exhibited_tables(_begun(results))
+        pictures = self._pictures(exhibited_plots(results) if _has_runs(results) else [], [results])
+        # The first plot of a sweep is its figure; otherwise the differences say most.
+        lead = [p for p in pictures if p.name.endswith("_differences") and not experiment.sweep] or pictures[
+            :1
+        ]
+        rest: list[Block] = [SideBySide([p for p in pictures if p not in lead]), *more]
+        return [SideBySide([replace(main, title=""), *lead]), Fold("More plots, and the tests", rest)]
+
+    def _other_scale(self, results: Results | None) -> list[Block]:
+        if not results or not _says_something(results) or results.design.experiment.name in GALLERIES:
+            return []
+        # Tables that share the main table's runs would only repeat it.
+        first = self.others[0]
+        if results is not first and _keys(results) <= _keys(first):
+            return []
+        name, begun = results.design.request.profile.name, _begun(results)
+        curves = plots.learning_curves(begun)
+        curves = replace(curves, name=f"{name}_{curves.name}", title=f"{curves.title}, {name} profile")
+        table = replace(tables.results_table(begun), title=f"In the {name} profile")
+        return [SideBySide([table, *self._pictures([curves], [results])])]
+
+    def _not_run(self) -> list[str]:
+        lines = []
+        for results in self.experiments:
+            experiment, cells = results.design.experiment, results.cells
+            lacking = sum(len(result.runs) - len(result.finished) for result in cells)
+            what = f"{lacking} of {sum(len(result.runs) for result in cells)} runs to go"
+            if experiment.name in GALLERIES:
+                lacking = not (self.request.output / f"{experiment.name}.png").is_file()
+                what = "it shows the data's own images"
+            elif not _has_runs(results):
+                what = "not begun"
+            lines += [f"{experiment.title} ({what}): {command_of(results.design)}"] if lacking else []
+        begun = {r.cell.dataset.name for results in self.experiments for r in results.cells if _is_begun(r)}
+        wanted = dict.fromkeys(
+            name for results in self.experiments for name in results.design.experiment.datasets
+        )
+        by_hand = [
+            CATALOG[name] for name in wanted if name in CATALOG and name not in begun and CATALOG[name].kaggle
+        ]
+        return [*lines, *map(how_to_get, by_hand)]
+
+    def _methods(self) -> list[Block]:
+        table = hyperparameter_table(self.experiments[0].design.request)
+        table.save(self.request.output)
+        used = dict.fromkeys(
+            name for r in self.experiments for cell in r.design.cells for name in cell.arm.regimes
+        )
+        names: dict[str, list[str]] = {"plain training, with no curriculum.": ["Conventional"]}
+        for kind in map(REGISTRY.__getitem__, used):
+            summary = (
+                inspect.getdoc(sys.modules.get(kind.__module__)) if kind.__module__ in sys.modules else ""
+            )
+            names.setdefault((summary or "a regime of your own.").partition("\n")[0], []).append(
+                kind.label or kind.name
+            )
+        figures = [
+            replace(
+                method_plots.method_figure(method_plots.read_photograph("Grace Hopper")),
+                title="Figure 1: an image, its gradients, its patches' chances, and its masks by epoch",
+            ),
+            replace(
+                method_plots.schedules_figure(),
+                title="Figure 2: the masking ratio by epoch, under each schedule",
+            ),
+        ]
+        return [
+            Heading("methods", "The methods and their settings"),
+            Items(
+                [
+                    text if text.startswith(f"{labels[0]} ") else f"{labels[0]}: {text}"
+                    for text, labels in names.items()
+                ]
+            ),
+            Fold("Figures 1 and 2, and Table 1", [*self._pictures(figures, []), table]),
+        ]
+
+    def _pictures(self, drawn: list[Plot], sources: list[Results], urgent: bool = False) -> list[Picture]:
+        pictures, deadline = [], self.request.deadline
+        for plot in drawn:
+            digest = stamp(plot, sources)
+            if (
+                not urgent
+                and deadline
+                and time.time() > deadline + _GRACE_SECONDS
+                and not plot.is_saved(self.request.output, digest)
+            ):
+                self._plots_skipped = True
+                continue
+            plot.save(self.request.output, digest)
+            pictures.append(Picture.of(plot))
+        return pictures
+
+
+def _tally(judgements: list[Judgement], own: Container[str]) -> str:
+    if judgements and not judgements[0].profile.evidence:
+        return "Runs of this profile give no verdict."
+    further = [j for j in judgements if "not the paper's" in j.claim.text or j.claim.name in own]
+    sentences = []
+    for opening, some in (
+        ("The paper's claims", [j for j in judgements if j not in further]),
+        ("Further claims", further),
+    ):
+        counts = Counter(judgement.verdict for judgement in some)
+        order = ("supported", "contradicted", "inconclusive", "no verdict", "not run")
+        parts = [
+            f"{counts[verdict]} {verdict.replace('no verdict', 'unfinished')}"
+            for verdict in order
+            if counts[verdict]
+        ]
+        sentences += [f"{opening}: {listed(parts)}."] if some else []
+    return " ".join(sentences)
+
+
+def _is_begun(result: ConditionResult) -> bool:
+    return bool(result.finished or result.paused or result.errors)
+
+
+def _has_runs(results: Results) -> bool:
+    return any(map(_is_begun, results.cells))
+
+
+def _keys(results: Results) -> set[str]:
+    return {record.run.key for record in (*results.records, *results.paused_records)}
+
+
+def _says_something(results: Results) -> bool:
+    """A sweep at one point is another table's run."""
+    begun = [result.cell.arm for result in results.cells if _is_begun(result)]
+    if results.design.experiment.sweep:
+        return len({repr(arm.sweep_point) for arm in begun if arm.sweep_point}) > 1
+    return bool(begun)
+
+
+def _begun(results: Results) -> Results:
+    """Leave out the cells with no run, which one line of the report accounts for."""
+    return replace(results, cells=[result for result in results.cells if _is_begun(result)] or results.cells)

@@ -44,8 +44,10 @@ class Sheet:
 
     def legend(self) -> None:
         """Give all panels one legend."""
-        found = [zip(*reversed(axis.get_legend_handles_labels()), strict=True) for axis in self.axes]
-        keys = {label: handle for pairs in found for label, handle in pairs}
+        keys: dict[str, Any] = {}
+        for axis in self.axes:
+            for handle, label in zip(*axis.get_legend_handles_labels(), strict=True):
+                keys.setdefault(label, handle)
         if not keys:
             return
         look: dict[str, Any] = {"fontsize": 7, "handlelength": 3, "columnspacing": 1, "labelspacing": 0.3}
@@ -53,7 +55,7 @@ class Sheet:
             self.axes[0].legend(keys.values(), keys.keys(), **look)
             return
         width, height = self.figure.get_size_inches()
-        columns = max(1, int(width / (0.45 + max(map(len, keys)) / 17)))
+        columns = max(1, int(width / (0.4 + max(map(len, keys)) / 19)))
         self.figure.set_size_inches(width, height + _LEGEND_LINE * math.ceil(len(keys) / columns))
         self.figure.legend(keys.values(), keys.keys(), loc="outside lower center", ncols=columns, **look)
 

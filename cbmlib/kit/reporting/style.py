@@ -14,7 +14,8 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from cbmlib.kit.reporting.latex import caption_and_label
 from cbmlib.kit.support.files import atomic_write
@@ -118,22 +119,25 @@ class Plot:
         return 200 if self.figure.get_figwidth() <= PAGE and self.caption else 150
 
     def png(self, dpi: int = 150) -> bytes:
-        return self._png(dpi, {})
+        return self._png(dpi, "")
+
+    def is_saved(self, folder: Path, stamp: str) -> bool:
+        """Say whether both files carry `stamp`, a digest of all that they are drawn from."""
+        paths = [folder / f"{self.name}.{suffix}" for suffix in ("png", "pdf")]
+        return bool(stamp) and all(path.is_file() and stamp.encode() in path.read_bytes() for path in paths)
 
     def save(self, folder: Path, stamp: str = "") -> None:
-        """Write the PNG and the PDF, unless both carry `stamp`, a digest of all that they are drawn from."""
-        paths = [folder / f"{self.name}.{suffix}" for suffix in ("png", "pdf")]
-        if stamp and all(path.is_file() and stamp.encode() in path.read_bytes() for path in paths):
+        if self.is_saved(folder, stamp):
             return
-        with atomic_write(paths[0]) as file:
-            file.write(self._png(self.dpi, {"Comment": stamp} if stamp else {}))
+        with atomic_write(folder / f"{self.name}.png") as file:
+            file.write(self._png(self.dpi, stamp))
         about = {"Title": self.title, "Subject": self.caption, "Keywords": stamp}
         metadata = {"CreationDate": None} | {name: text for name, text in about.items() if text}
         # The PNG has just laid it out, which is half of the work.
         engine = self.figure.get_layout_engine()
         try:
             self.figure.set_layout_engine("none")
-            with styled(), atomic_write(paths[1]) as file:
+            with styled(), atomic_write(folder / f"{self.name}.pdf") as file:
                 self.figure.savefig(file, format="pdf", metadata=metadata)
         finally:
             self.figure.set_layout_engine(engine)
@@ -149,22 +153,27 @@ class Plot:
         ]
         return "\n".join([*lines, rf"\end{{{environment}}}", ""])
 
-    def _png(self, dpi: int, metadata: dict[str, str]) -> bytes:
-        buffer, (width, height) = io.BytesIO(), self.figure.get_size_inches()
-        lines = textwrap.wrap(self.caption.replace("`", ""), int(width * _CAPTION_CHARACTERS_PER_INCH))
-        with styled():
-            text = self.figure.text(
-                0.02, 0, "\n".join(lines), va="top", fontsize=6.5, color="0.3", in_layout=False
-            )
-            try:
-                box = Bbox([[0, -0.11 * len(lines) - 0.05], [width, height]]) if lines else None
-                self.figure.savefig(buffer, format="png", dpi=dpi, bbox_inches=box, metadata=metadata)
-            finally:
-                text.remove()
+    def _png(self, dpi: int, stamp: str) -> bytes:
+        parts, width = [_rendered(self.figure, dpi)], self.figure.get_figwidth()
+        if lines := textwrap.wrap(self.caption.replace("`", ""), int(width * 19)):
+            below = Figure(figsize=(width, 0.108 * len(lines) + 0.1))
+            below.text(0.02, 0.5, "\n".join(lines), va="center", fontsize=6.5, color="0.3", parse_math=False)
+            parts.append(_rendered(below, dpi))
+        buffer, notes = io.BytesIO(), PngInfo()
+        notes.add_text("Comment", stamp)
+        Image.fromarray(np.vstack(parts)).save(buffer, "png", dpi=(dpi, dpi), pnginfo=notes)
         return buffer.getvalue()
 
     def _repr_png_(self) -> bytes:
         return self.png(dpi=140 if self.caption else 100)
+
+
+def _rendered(figure: Figure, dpi: int) -> np.ndarray:
+    buffer = io.BytesIO()
+    # A user's matplotlibrc may crop what is saved.
+    with styled(), matplotlib.rc_context({"savefig.bbox": "standard", "savefig.transparent": False}):
+        figure.savefig(buffer, format="tiff", dpi=dpi)
+    return np.asarray(Image.open(buffer, formats=["TIFF"]).convert("RGB"))
 
 
 def line_style(arm: str) -> dict[str, Any]:
