@@ -109,3 +109,11 @@ vessels_pspd_balanced_accuracy:
   pairs: [[pspd, conventional]]
   datasets: [vessels]
   metric: balanced_accuracy
+pretraining:
+  text: MAE beats no pre-training (not the paper's claim)
+  experiments: [clmae]
+  pairs: [[mae, no_pretraining]]
+learnt_masks:
+  text: CL-MAE beats MAE (not the paper's claim)
+  experiments: [clmae]
+  pairs: [[clmae, mae]]

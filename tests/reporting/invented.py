@@ -7,6 +7,8 @@ from cbmlib.kit.experiments.identity import match, stored_results
 from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.store.record import PausedRecord, Record, Run, pack
 
+AWKWARD = ["a_b & 50%", "<b>", "=1+1", r"[x]|\input{y} $5 #1 ~^ *z*", "crème 猫"]
+
 
 def record(cell, seed, score, data="x", labels=None, **fields):
     """`score` is an accuracy, an array of predictions, a list of epochs' scores (paused) or None (failed)."""

@@ -1,87 +1,22 @@
 import io
-import shutil
-import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
-from scipy import stats
-from statsmodels.stats.contingency_tables import cochrans_q
+from matplotlib.figure import Figure
 
 from cbmlib.kit.cli.listing import run_lines
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.identity import stored_results
+from cbmlib.kit.experiments.params import load_arms, load_experiments
 from cbmlib.kit.experiments.request import make_request
-from cbmlib.kit.reporting import claims, report, tables
+from cbmlib.kit.reporting import plots, style, tables
 from cbmlib.kit.reporting.formats import Table
 from cbmlib.kit.reporting.galleries import pick_disagreements
-from cbmlib.kit.reporting.statistics import cochran_q, paired_difference
-from cbmlib.kit.store.record import Record, Run
-from tests.helpers import run_here, study
-
-AWKWARD = ["a_b & 50%", "<b>", "=1+1", r"[x]|\input{y} $5 #1 ~^ *z*", "crème 猫"]
-
-
-def invented(scores, profile="cpu", name="table2", data="x"):
-    """Results with made-up accuracies by arm; None is a failed run."""
-    design = make_design(name, make_request(profile))
-    records = [
-        Record(
-            run=Run(
-                recipe=cell.recipe, regimes=cell.regimes, seed=seed, precision="fp32", inputs={"data": data}
-            ),
-            profile=profile,
-            **({"error": "diverged"} if score is None else {"metrics": {"accuracy": score}}),
-        )
-        for cell in design.cells
-        for seed, score in enumerate(scores.get(cell.arm.name, []))
-    ]
-    return stored_results(design, records)
-
-
-@pytest.mark.parametrize("classifiers", [2, 5])
-def test_cochran_against_statsmodels(classifiers):
-    correct = np.random.default_rng(0).random((300, classifiers)) < np.linspace(0.6, 0.7, classifiers)
-    expected = cochrans_q(correct.astype(int))
-    assert cochran_q(correct) == pytest.approx((expected.statistic, expected.pvalue))
-    assert cochran_q(np.ones((5, classifiers), bool)) == (0, 1)
-
-
-def test_paired_interval_against_scipy():
-    difference = paired_difference({0: 60.1, 1: 61.0, 2: 60.2, 7: 99}, {2: 57.0, 1: 59.1, 0: 57.2})
-    assert difference.interval == pytest.approx(
-        stats.ttest_rel([60.1, 61.0, 60.2], [57.2, 59.1, 57.0]).confidence_interval()
-    )
-    assert "no interval" in paired_difference({0: 2}, {0: 1}).text()
-
-
-@pytest.mark.parametrize(
-    ("cbm", "profile", "verdict", "answer"),
-    [
-        ([62, 63.1, 64], "cpu", "supported", ": it helps"),
-        ([58, 59.1, 60], "cpu", "contradicted", ": it hurts"),
-        ([63, 60, 63], "cpu", "inconclusive", "cannot tell"),
-        ([70], "cpu", "inconclusive", "no interval"),
-        ([62, 63.01, None], "cpu", "inconclusive", "some runs failed"),
-        ([], "cpu", "not run", "no answer"),
-        ([62, 63.1, 64], "demo", "no verdict", "too short"),
-    ],
-)
-def test_verdicts(cbm, profile, verdict, answer):
-    results = invented({"conventional": [60, 61, 62], "cbm": cbm}, profile)
-    assert claims.judge([results])[0].verdict == verdict and answer in claims.plain_answer(results)
-
-
-def test_a_claim_is_not_supported_while_a_rival_is_missing():
-    judgement = claims.judge([invented({"cbs": [50, 51, 52], "cbm": [62, 63.1, 64]})])[1]
-    assert judgement.verdict == "inconclusive" and "3 missing" in judgement.evidence
-
-
-@pytest.mark.parametrize(("grids", "verdict"), [([4], "not run"), ([4, 8], "inconclusive")])
-def test_table2s_own_run_does_not_make_a_sweep(grids, verdict):
-    scores = {"conventional": [60, 61, 62]} | {f"grid_{grid}": [62, 63.1, 64] for grid in grids}
-    assert claims.judge([invented(scores, name="figure3")])[0].verdict == verdict
+from cbmlib.kit.support.errors import UserError
+from tests.reporting.invented import AWKWARD, invented, record
 
 
 def test_measured_failed_missing_and_published_are_kept_apart():
@@ -95,14 +30,6 @@ def test_measured_failed_missing_and_published_are_kept_apart():
     assert table.header[3] == "CIFAR-10, published" and table.rows[-1][3] == "90.48 ± 0.12"
     assert table.caption.count("Not run here") == 1 and "CvT-13, CIFAR-100" in table.caption
     assert table.frame.published_mean[0] == 89.20 and np.isnan(table.frame["mean"][2])
-
-
-def test_a_substitute_is_named_and_owns_no_published_figure():
-    table = tables.results_table(invented({}, name="table6"))
-    assert "ResNet-18 from scratch stands in for CvT-13" in table.caption
-    assert table.header[-1] == "Published for another setting"
-    assert table.rows[1][-1] == "74.94 ± 0.52 (CvT-13, CIFAR-100)" and np.isnan(table.frame.published_mean[1])
-    assert "quoted, not run" in tables.results_table(invented({}, "paper", "table8")).markdown()
 
 
 def test_runs_on_different_data_are_never_mixed():
@@ -138,25 +65,130 @@ def test_names_stay_text():
     assert r"a\_b \& 50\%" in table.latex() and r"\input" not in table.latex()
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
-@pytest.mark.parametrize("preamble", ["", r"\usepackage{booktabs,graphicx}"])
-def test_latex_compiles(tmp_path, preamble):
-    made = [Table("t", AWKWARD[0], AWKWARD[3], ["x"], [[name] for name in AWKWARD])]
-    for name in ("table2", "table3", "table8"):
-        results = invented({"cbm": [1, 2]}, "paper", name)
-        made += [tables.results_table(results), tables.tests_table(results)]
-    body = "\n".join(table.latex() for table in made)
-    (tmp_path / "all.tex").write_text(
-        rf"\documentclass{{article}}{preamble}\begin{{document}}{body}\end{{document}}"
+def test_a_stand_in_never_stands_beside_a_figure_for_other_data():
+    table = tables.results_table(invented({}, name="table6"))
+    assert "ResNet-18 from scratch stands in for CvT-13" in table.caption
+    assert "74.94" not in table.text() and np.isnan(table.frame.published_mean[1])
+    assert "publish" not in tables.results_table(invented({}, "demo")).text().lower()
+    table = tables.results_table(invented({}, name="table7"))
+    assert (
+        table.rows[1][-1] == "95.32 ± 0.21 (ViT-B/16, CIFAR-10)" and table.frame.published_mean.isna().all()
     )
-    done = subprocess.run(
-        ["pdflatex", "-halt-on-error", "all.tex"], cwd=tmp_path, capture_output=True, input=b""
-    )
-    assert done.returncode == 0, done.stdout[-800:]
 
 
-def test_the_report_finds_extra_models_and_seeds_without_data(tmp_path):
-    run_here(study(tmp_path, models="wide_resnet", regimes="cbm", seeds="7"))
-    shutil.rmtree(tmp_path / "cache")
-    table2 = report.gather(make_request("smoke", results=tmp_path))[0]
-    assert [record.run.title for record in table2.records] == ["wide_resnet digits cbm seed 7"]
+@pytest.mark.parametrize("profile", ["smoke", "cpu", "paper"])
+def test_table8_always_has_the_papers_figures_beside_the_quoted_ones(profile):
+    table = tables.results_table(invented({"cbm": [90, 91]}, profile, "table8"))
+    lines = table.text().splitlines()
+    for data, ours, theirs in [
+        ("Heritage", 97.15, 86.8),
+        ("Sea Animals", 89.91, 67.9),
+        ("Balls", 95.44, 65.8),
+    ]:
+        assert sum(data in line and "CvT-13" in line and f"{ours} ±" in line for line in lines[:-1]) == 1
+        assert (
+            sum(data in line and "quoted, not run" in line and f"{theirs}" in line for line in lines[:-1])
+            == 1
+        )
+    assert table.caption.count("kaggle.com/datasets/vencerlanz09") == 1
+    if profile == "cpu":
+        assert (
+            "resnet18.a1_in1k, pretrained, stands in for CvT-13" in table.caption
+            and "64 px copy" in table.caption
+        )
+
+
+def test_rows_and_columns_are_keyed_by_identity():
+    results = invented({"cbs": [1], "cbm": [2]})
+    same = [
+        replace(r, cell=replace(r.cell, arm=r.cell.arm.model_copy(update={"label": "X"})))
+        for r in results.cells
+    ]
+    table = tables.results_table(replace(results, cells=same))
+    assert [row[2] for row in table.rows if "n=" in row[2]] == ["1.00 (n=1)", "2.00 (n=1)"]
+
+
+def test_a_caption_says_how_the_runs_depart_from_the_experiment():
+    def caption(**request):
+        return tables.results_table(invented({"cbm": [1], "constant": [2]}, **request)).caption
+
+    assert "narrowed" not in caption() and "narrowed to some of the experiment's arms" in caption(
+        regimes="cbm"
+    )
+    assert "Changed" not in caption(regimes="constant", settings="cbm.schedule=log")
+    both = caption(regimes="constant,cbm", settings="cbm.schedule=log pspd.gamma=2")
+    assert "Changed settings: cbm.schedule=log (overridden by Constant masking)." in both
+    assert "CBM does not act" in caption(settings="cbm.grid=2 cbm.max_ratio=0.2")
+
+
+def test_a_caption_counts_what_is_left_out_lacking_or_on_mixed_hardware():
+    design = make_design("table2", make_request("cpu"))
+    first, last = design.cells[0], design.cells[-1]
+    records = [record(first, 0, 50), record(last, 0, 51, hardware="GPU"), record(last, 1, 52, data="other")]
+    results = stored_results(design, [record(first, 1, 50), *records])
+    results.cells[1] = replace(results.cells[1], unavailable="No similarity file; give one")
+    caption = tables.results_table(results).caption
+    assert "left out: 1 with other data" in caption and "`cbm runs --profile cpu`" in caption
+    assert "other hardware: CBM." in caption and "No similarity file; give one." in caption
+    assert "29 of 32 runs are not finished; `make table2 PROFILE=cpu`" in caption
+
+
+def test_pixels_hidden_and_samples_used_are_columns_where_they_differ():
+    def rows(name, histories):
+        design = make_design(name, make_request("cpu"))
+        records = [
+            record(cell, 0, 50, history=histories[cell.arm.name], details={"train_samples": 129})
+            for cell in design.cells
+            if cell.arm.name in histories
+        ]
+        table = tables.results_table(stored_results(design, records))
+        return table.header[4:], [row[4:] for row in table.rows if row[2] != "missing"]
+
+    old, new = [{"cbm.hidden_patches": n} for n in (2, 4)], [{"cutout.hidden_share": x} for x in (0.2, 0.22)]
+    shares = rows("occlusion", {"conventional": [{}, {}], "cbm": old, "cutout": new})
+    assert shares == (["Pixels hidden (%)"], [["0.0"], ["18.8"], ["21.0"]])
+    used = rows("curricula", {"conventional": [{}, {}], "spl": [{"samples": 60, "steps": 1}] * 2})
+    assert used == (["Samples used", "Steps"], [["258", "4"], ["120", "2"]])
+
+
+def test_a_sweep_of_several_settings_has_a_line_for_each_arm_and_other_value():
+    sweep = "optimizer=sgd,adamw,adamax cbm.shift=true,false"
+    names = [r.cell.arm.name for r in invented({}, regimes="conventional,cbm", sweep=sweep).cells]
+    results = invented({n: [i, i + 1] for i, n in enumerate(names)}, regimes="conventional,cbm", sweep=sweep)
+    axis = Figure().subplots()
+    plot = plots.sweep_plot(results, ax=axis)
+    assert plot.figure is axis.figure and plot.name == "table2_sweep"
+    assert [tick.get_text() for tick in axis.get_xticklabels()] == ["sgd", "adamw", "adamax"]
+    assert {bars.get_label(): list(bars.lines[0].get_ydata()) for bars in axis.containers} == {
+        "Conventional": [0.5, 1.5, 2.5],
+        "CBM, cbm.shift=true": [3.5, 5.5, 7.5],
+        "CBM, cbm.shift=false": [4.5, 6.5, 8.5],
+    }
+    table = tables.results_table(results)
+    assert "Every value was scored on the test set" in table.caption and table.frame.optimizer[1] == "adamw"
+
+
+def test_differences_are_drawn_against_the_named_baseline():
+    results = invented({"conventional": [60, 61, 62], "cbm": [62, 63.1, 64]}, baseline="cbm", seeds="0-2")
+    axis = Figure().subplots()
+    plots.differences_plot(results, ax=axis)
+    row = tables.tests_table(results).frame.iloc[0]
+    assert row.baseline == "cbm" and row.difference == pytest.approx(-6.1 / 3)
+    assert list(axis.lines[0].get_xdata()) == [row.low, row.high]
+    assert axis.lines[2].get_xdata()[0] == pytest.approx(89.20 - 90.48)
+
+
+def test_too_few_axes_are_refused():
+    design = make_design("table2", make_request("demo"))
+    results = stored_results(design, [record(cell, 0, 50) for cell in design.cells])
+    with pytest.raises(UserError, match="3 panels"):
+        plots.learning_curves(results, ax=Figure().subplots())
+
+
+def test_no_two_arms_of_a_plot_look_alike():
+    for arms in [
+        [*load_arms()][:30] + [f"mine{n}" for n in range(12)],
+        *(e.arms for e in load_experiments().values()),
+    ]:
+        assert len({(s["color"], s["linestyle"]) for s in style.line_styles(arms).values()}) == len(arms)
+    assert style.line_styles(["mine", "cbm"])["cbm"]["color"] == style.VERMILION

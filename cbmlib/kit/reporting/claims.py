@@ -18,6 +18,7 @@ from cbmlib.kit.reporting.remedies import command_of, what_is_lacking
 from cbmlib.kit.reporting.scores import metric_named, scores
 from cbmlib.kit.reporting.statistics import paired_difference
 
+NOT_THE_PAPERS = "(not the paper's claim)"
 RULE = (
     "Each comparison is a difference paired by seed, over exactly the seeds planned for both arms, with a "
     "95% t interval and no correction for their number. Supported: every comparison is complete and its "

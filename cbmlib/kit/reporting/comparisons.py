@@ -45,7 +45,7 @@ class Comparison:
     def text(self) -> str:
         if self.difference is None:
             return "not run"
-        return f"{self.difference.text(self.digits)} {metric_named(self.metric).unit}, {self.count}"
+        return f"{self.difference.text(self.digits, metric_named(self.metric).unit)}, {self.count}"
 
     def limits(self) -> str:
         """Say what an interval that includes zero rules out, and how many seeds would decide."""
@@ -62,7 +62,7 @@ class Comparison:
                 cause = "a larger test set" if difference.test_error else "thousands of seeds"
                 parts.append(f"deciding {gain} needs {cause}")
             else:
-                parts.append(f"about {seeds} seeds decide {gain}")
+                parts.append(f"about {float(f'{seeds:.2g}'):,.0f} seeds would decide {gain}")
         return "; ".join(parts)
 
 

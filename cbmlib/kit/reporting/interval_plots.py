@@ -8,13 +8,13 @@ from matplotlib.lines import Line2D
 
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.reporting.captions import listed, provenance
-from cbmlib.kit.reporting.claims import judge
+from cbmlib.kit.reporting.claims import NOT_THE_PAPERS, judge
 from cbmlib.kit.reporting.comparisons import Comparison, against_baselines
 from cbmlib.kit.reporting.scores import metric_named
 from cbmlib.kit.reporting.sheet import Sheet, say
 from cbmlib.kit.reporting.style import BLUE, ORANGE, Plot, styled
 
-_LINE, _MARGINS, _LETTERS = 0.155, 0.6, 56
+_LINE, _MARGINS, _LETTERS = 0.145, 0.65, 54
 _KEYS: dict[str, dict[str, Any]] = {
     "Measured, 95% interval": {"marker": "o", "color": BLUE, "markersize": 4},
     "Unfinished: no verdict": {"marker": "o", "color": "0.45", "markerfacecolor": "white", "markersize": 4},
@@ -53,12 +53,13 @@ def differences_plot(*results: Results, ax: Any = None) -> Plot:
 def claims_plot(*profiles: Sequence[Results], ax: Any = None) -> Plot:
     """Return the comparisons behind each claim that has runs. Each argument is one profile's experiments."""
     groups: dict[str, list[tuple[str, Comparison]]] = {}
-    notes = []
+    notes: list[str] = []
     for experiments in profiles:
         judgements = [judgement for judgement in judge(experiments) if judgement.begun]
         for j in judgements:
-            where = f" ({j.profile.name} profile)" * (len(profiles) > 1)
-            groups[f"{j.claim.text}{where}: {j.verdict}"] = [(_short_label(c, j.begun), c) for c in j.begun]
+            where = f" ({j.profile.name} profile)" * (experiments is not profiles[0])
+            text = j.claim.text.replace(f" {NOT_THE_PAPERS}", "†")
+            groups[f"{text}{where}: {j.verdict}"] = [(_short_label(c, j.begun), c) for c in j.begun]
         if judgements:
             profile, cells = judgements[0].profile, [c.first for j in judgements for c in j.begun if c.first]
             hardware = sorted(r.hardware for cell in cells for r in (cell.finished | cell.paused).values())
@@ -67,7 +68,7 @@ def claims_plot(*profiles: Sequence[Results], ax: Any = None) -> Plot:
             notes.append(
                 f"Profile {profile.name}{changed}: {settings}; on {listed(hardware)}. {profile.note}"
             )
-    notes += _published_note(groups)
+    notes += _published_note(groups) + ["† Not the paper's claim."] * any("†" in text for text in groups)
     title = "The differences behind each claim, beside the published gains"
     return _sheet(groups, ax).plot("claims", title, " ".join(notes))
 
@@ -81,14 +82,19 @@ def _published_note(groups: Groups) -> list[str]:
 
 
 def _short_label(comparison: Comparison, others: list[Comparison]) -> str:
-    label = comparison.arms.replace(" against ", " − ")
-    return label + f"; {comparison.setting}" * any(c.setting != comparison.setting for c in others)
+    """The heading names the claim, so a row names only what tells it from the others."""
+    first, _, second = comparison.arms.partition(" against ")
+    firsts, seconds = ({c.arms.partition(" against ")[side] for c in others} for side in (0, 2))
+    parts = [first] * (len(firsts) > 1) + [f"against {second}"] * (len(seconds) > 1)
+    return " ".join(
+        parts + [f"on {comparison.setting}"] * any(c.setting != comparison.setting for c in others)
+    )
 
 
 def _sheet(groups: Groups, ax: Any) -> Sheet:
     headings = {heading: textwrap.wrap(heading, _LETTERS) for heading in groups}
     labels = {
-        id(c): textwrap.wrap(f"{label} ({c.count.removeprefix('paused at ')})", 32)
+        id(c): textwrap.wrap(f"{label}, {c.count}".removeprefix(", "), 30)
         for rows in groups.values()
         for label, c in rows
     }
@@ -119,6 +125,7 @@ def _sheet(groups: Groups, ax: Any) -> Sheet:
     axis.axvline(0, color="0.3", linewidth=0.7, zorder=1)
     axis.set_yticks(list(ticks), list(ticks.values()), fontsize=6.5)
     axis.tick_params(axis="y", length=0)
+    axis.tick_params(axis="x", labeltop=lines > 20)
     axis.spines["left"].set_visible(False)
     axis.grid(axis="x", color="0.92", linewidth=0.6)
     axis.set(ylim=(max(y, 1) + 0.2, 0), axisbelow=True)

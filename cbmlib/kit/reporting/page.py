@@ -22,7 +22,7 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 1rem auto
   color: #1a1a1a; background: #fff; overflow-wrap: break-word }
 h1 { font-size: 1.6rem; line-height: 1.2; margin: 0 0 .5rem }
 h2 { font-size: 1.2rem; margin: 2rem 0 .5rem; padding-top: .7rem; border-top: 1px solid #ccc }
-p, ul { margin: .5rem 0 } ul { padding-left: 1.2rem } a { color: #005a8d } nav ul { columns: 20rem }
+p, ul { margin: .5rem 0 } ul { padding-left: 1.2rem } a { color: #005a8d } nav ul { columns: 26rem }
 code { font-size: .92em; background: #f1f1f1; padding: 0 .2em; overflow-wrap: anywhere }
 .row { display: flex; flex-wrap: wrap; gap: 0 2rem; align-items: flex-start }
 .row > * { flex: 1 1 24rem; min-width: 0 } .row > figure { flex: 0 1 auto }
@@ -35,13 +35,14 @@ th, td { padding: .2rem .6rem; text-align: left; vertical-align: top; border-bot
 th { border-bottom: 2px solid #222; vertical-align: bottom } td { white-space: nowrap }
 .prose td { white-space: normal }
 tr > :first-child { position: sticky; left: 0; background: #fff; padding-left: 0; white-space: normal;
-  min-width: 7.5rem }
+  min-width: 6rem }
 .wide tr > :first-child { border-right: 1px solid #ddd }
 .supported, .contradicted { font-weight: 700 } .supported { color: #00694c } .contradicted { color: #a33f00 }
 summary { cursor: pointer; color: #005a8d; margin: .4rem 0 }
 @media (max-width: 40rem) {
-  body { font-size: 14px } h1 { font-size: 1.3rem } table { font-size: 13px } th, td { padding: .2rem .4rem }
-  .prose thead { display: none } .prose tr { display: block; border-bottom: 1px solid #ddd; padding: .3rem 0 }
+  body { font-size: 14px } h1 { font-size: 1.3rem } table { font-size: 12.5px }
+  th, td { padding: .2rem .3rem }
+  .prose td:nth-child(2)::after { content: ":" } .prose thead { display: none } .prose tr { display: block; border-bottom: 1px solid #ddd; padding: .3rem 0 }
   .prose td { display: inline; border: 0; padding: 0 .4rem 0 0 }
   .prose tr > :first-child { display: block; position: static; font-weight: 600 }
 }

@@ -13,8 +13,15 @@ from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.reporting import method_plots, plots, tables
-from cbmlib.kit.reporting.captions import listed
-from cbmlib.kit.reporting.claims import RULE, Judgement, claims_table, comparisons_table, judge
+from cbmlib.kit.reporting.captions import listed, provenance
+from cbmlib.kit.reporting.claims import (
+    NOT_THE_PAPERS,
+    RULE,
+    Judgement,
+    claims_table,
+    comparisons_table,
+    judge,
+)
 from cbmlib.kit.reporting.exhibits import GALLERIES, exhibited_plots, exhibited_tables, stamp
 from cbmlib.kit.reporting.exhibits import exhibits as exhibits
 from cbmlib.kit.reporting.formats import Table
@@ -32,7 +39,7 @@ from cbmlib.kit.reporting.page import (
     as_markdown,
 )
 from cbmlib.kit.reporting.published import PAPER, Published
-from cbmlib.kit.reporting.remedies import command_of, how_to_get, make_command
+from cbmlib.kit.reporting.remedies import command_of, how_to_get, make_command, what_is_lacking
 from cbmlib.kit.reporting.settings_tables import hyperparameter_table
 from cbmlib.kit.reporting.style import Plot
 from cbmlib.kit.support.files import write_text
@@ -59,6 +66,7 @@ class _Report:
         self.request, self.experiments = request, experiments
         self.others = others if any(map(_has_runs, others)) else []
         self._plots_skipped = False
+        self._shown: set[str] = set()  # keys of runs
 
     def blocks(self) -> list[Block]:
         blocks = [*self._opening(), Contents()]
@@ -120,33 +128,39 @@ class _Report:
         if experiment.name in GALLERIES:
             drawn = (folder / f"{experiment.name}.png").is_file()
             return [Picture(experiment.name, experiment.title)] if drawn else []
-        if not _has_runs(results) and not Published(results.design).quoted():
-            return []
-        for table in exhibited_tables(results):
+        quotes = Published(results.design).quoted()
+        for table in exhibited_tables(results) if quotes or _has_runs(results) else ():
             table.save(folder)
-        if not _says_something(results) and not Published(results.design).quoted():
+        if not self._is_news(results) and not quotes:
             return []
-        main, *more = exhibited_tables(_begun(results))
         pictures = self._pictures(exhibited_plots(results) if _has_runs(results) else [], [results])
+        main, *more = exhibited_tables(_begun(results))
         # The first plot of a sweep is its figure; otherwise the differences say most.
         lead = [p for p in pictures if p.name.endswith("_differences") and not experiment.sweep] or pictures[
             :1
         ]
         rest: list[Block] = [SideBySide([p for p in pictures if p not in lead]), *more]
-        return [SideBySide([replace(main, title=""), *lead]), Fold("More plots, and the tests", rest)]
+        main = replace(_without_remedies(main, _begun(results)), title="")
+        return [SideBySide([main, *lead]), *[Fold("More plots, and the tests", rest)] * _has_runs(results)]
 
     def _other_scale(self, results: Results | None) -> list[Block]:
-        if not results or not _says_something(results) or results.design.experiment.name in GALLERIES:
-            return []
-        # Tables that share the main table's runs would only repeat it.
-        first = self.others[0]
-        if results is not first and _keys(results) <= _keys(first):
+        if not results or results.design.experiment.name in GALLERIES or not self._is_news(results):
             return []
         name, begun = results.design.request.profile.name, _begun(results)
-        curves = plots.learning_curves(begun)
+        curves = plots.learning_curves(results)
         curves = replace(curves, name=f"{name}_{curves.name}", title=f"{curves.title}, {name} profile")
-        table = replace(tables.results_table(begun), title=f"In the {name} profile")
+        table = _without_remedies(tables.results_table(begun), begun)
+        caption = " ".join([table.caption, *what_is_lacking(results)[:1]])
+        table = replace(table, title=f"In the {name} profile", caption=caption)
         return [SideBySide([table, *self._pictures([curves], [results])])]
+
+    def _is_news(self, results: Results) -> bool:
+        """An unfinished experiment gets no section for runs that earlier ones show, unless it is judged."""
+        keys = {record.run.key for record in (*results.records, *results.paused_records)}
+        new, self._shown = keys - self._shown, self._shown | keys
+        failed = any(result.errors for result in results.cells)
+        whole = all(result.finished for result in results.cells)
+        return bool(new) or failed or whole or any(judgement.begun for judgement in judge([results]))
 
     def _not_run(self) -> list[str]:
         lines = []
@@ -217,14 +231,18 @@ class _Report:
                 self._plots_skipped = True
                 continue
             plot.save(self.request.output, digest)
-            pictures.append(Picture.of(plot))
+            picture = Picture.of(plot)
+            if len(sources) == 1:  # Its table stands beside it.
+                brief = f"Profile {sources[0].design.request.profile.name}, with the table's runs."
+                picture = replace(picture, caption=plot.caption.replace(provenance(sources[0]), brief))
+            pictures.append(picture)
         return pictures
 
 
 def _tally(judgements: list[Judgement], own: Container[str]) -> str:
     if judgements and not judgements[0].profile.evidence:
         return "Runs of this profile give no verdict."
-    further = [j for j in judgements if "not the paper's" in j.claim.text or j.claim.name in own]
+    further = [j for j in judgements if NOT_THE_PAPERS in j.claim.text or j.claim.name in own]
     sentences = []
     for opening, some in (
         ("The paper's claims", [j for j in judgements if j not in further]),
@@ -249,16 +267,8 @@ def _has_runs(results: Results) -> bool:
     return any(map(_is_begun, results.cells))
 
 
-def _keys(results: Results) -> set[str]:
-    return {record.run.key for record in (*results.records, *results.paused_records)}
-
-
-def _says_something(results: Results) -> bool:
-    """A sweep at one point is another table's run."""
-    begun = [result.cell.arm for result in results.cells if _is_begun(result)]
-    if results.design.experiment.sweep:
-        return len({repr(arm.sweep_point) for arm in begun if arm.sweep_point}) > 1
-    return bool(begun)
+def _without_remedies(table: Table, results: Results) -> Table:
+    return replace(table, caption=table.caption.replace(" ".join(what_is_lacking(results)), "").strip())
 
 
 def _begun(results: Results) -> Results:

@@ -37,6 +37,7 @@ METRICS = {
     "accuracy": Metric("Accuracy (%)"),
     "balanced_accuracy": Metric("Balanced accuracy (%)"),
     "knn_accuracy": Metric("Nearest-neighbour accuracy (%)"),
+    "knn_any_of_5": Metric("Any of five neighbours (%)"),
     "validation_accuracy": Metric("Validation accuracy (%)"),
     "validation_balanced_accuracy": Metric("Validation balanced accuracy (%)"),
     "top5": Metric("Top-5 (%)"),

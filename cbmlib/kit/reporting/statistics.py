@@ -27,10 +27,11 @@ class Difference:
         low, high = self.interval or (0, 0)
         return 1 if low > 0 else -1 if high < 0 else 0
 
-    def text(self, digits: int = 2) -> str:
+    def text(self, digits: int = 2, unit: str = "") -> str:
+        mean, unit = f"{self.mean:+.{digits}f}", unit and f" {unit}"
         if self.interval is None:
-            return f"{self.mean:+.{digits}f} ({'one seed' if self.n == 1 else 'no spread'}: no interval)"
-        return f"{self.mean:+.{digits}f} [{self.interval[0]:+.{digits}f}, {self.interval[1]:+.{digits}f}]"
+            return f"{mean}{unit} ({'one seed' if self.n == 1 else 'no spread'}: no interval)"
+        return f"{mean} [{self.interval[0]:+.{digits}f}, {self.interval[1]:+.{digits}f}]{unit}"
 
     def seeds_to_decide(self, gain: float) -> int | None:
         """Return the seeds with which a true `gain` clears zero four times in five; None if none do."""

@@ -35,6 +35,7 @@ INDIGO, OLIVE, WINE = "#332288", "#999933", "#882255"
 _LONG_DASH, _DASH_DOTS = (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1))
 _LINES: dict[str, tuple[str, Any]] = {
     "conventional": (BLACK, "-"),
+    "no_pretraining": (BLACK, "-."),
     "cbs": (ORANGE, "-"),
     "lscl": (SKY, "-"),
     "lerac": (GREEN, "-"),
