@@ -76,7 +76,7 @@ def test_every_claim_names_experiments_and_arms_that_exist():
 
 
 def test_no_claim_is_judged_on_what_lacks_its_subject():
-    scores = {"conventional": [60, 61, 62], "cbm": [92, 93.1, 94]}
+    scores = {"conventional": BASELINE, "cbm": BASELINE + 2 + WOBBLE}
     assert verdict_of("vit", invented(scores, name="table7")).verdict == "supported"
     assert verdict_of("vit", invented(scores, name="table7", models="resnet18")).verdict == "not run"
     table8 = invented(scores, name="table8")

@@ -11,11 +11,14 @@ from cbmlib.kit.reporting.style import Plot
 
 def show(*items: Table | Plot, terminal: bool = False) -> None:
     """Display `items`. With `terminal`, a table is also printed when `cbm run` drives the notebook."""
-    from IPython.display import display  # A command that shows nothing does not wait for it.
+    from IPython.display import Image, display  # A command that shows nothing does not wait for it.
 
+    headless = os.environ.get("CBM_HEADLESS")
     for item in items:
-        if terminal and isinstance(item, Table) and os.environ.get("CBM_HEADLESS"):
+        if terminal and isinstance(item, Table) and headless:
             print(item.text(), flush=True)
+        elif isinstance(item, Plot) and item.saved_as and headless:  # A command does not render it twice.
+            display(Image(item.saved_as[-1].read_bytes(), width=round(140 * item.figure.get_figwidth())))
         else:
             display(item)
 

@@ -80,7 +80,10 @@ def table_source(name: str, title: str, table: Typeset) -> str:
         max([len(own), *(len(row[index].text) for row in table.rows)])
         for index, (_, own) in enumerate(table.header)
     ]
-    width = sum(min(width, _LONGEST_LINE) + 2 for width in widths)
+    groups = groupby(zip(table.header, widths, strict=True), lambda column: column[0][0])
+    width = sum(
+        max(len(shared) + 2, sum(min(w, _LONGEST_LINE) + 2 for _, w in some)) for shared, some in groups
+    )
     columns = "".join(
         rf"p{{{_LONGEST_LINE * 0.4:g}em}}"
         if size > _LONGEST_LINE
@@ -99,7 +102,7 @@ def table_source(name: str, title: str, table: Typeset) -> str:
     size = r"\footnotesize" if width > _PAGE else r"\small"
     return "\n".join(
         [
-            rf"\begin{{{environment}}}[t]",
+            rf"\begin{{{environment}}}[tp]",
             _FALLBACKS,
             *caption_and_label("tab", name, title, table.caption),
             rf"\smallskip\centering{size}\setlength{{\tabcolsep}}{{5pt}}",

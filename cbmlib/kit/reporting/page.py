@@ -42,7 +42,8 @@ summary { cursor: pointer; color: #005a8d; margin: .4rem 0 }
 @media (max-width: 40rem) {
   body { font-size: 14px } h1 { font-size: 1.3rem } table { font-size: 12.5px }
   th, td { padding: .2rem .3rem }
-  .prose td:nth-child(2)::after { content: ":" } .prose thead { display: none } .prose tr { display: block; border-bottom: 1px solid #ddd; padding: .3rem 0 }
+  .prose td:nth-child(2)::after { content: ":" } .prose thead { display: none }
+  .prose tr { display: block; border-bottom: 1px solid #ddd; padding: .3rem 0 }
   .prose td { display: inline; border: 0; padding: 0 .4rem 0 0 }
   .prose tr > :first-child { display: block; position: static; font-weight: 600 }
 }

@@ -8,7 +8,7 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from cbmlib.kit.experiments.arms import value_text
+from cbmlib.kit.experiments.arms import known_arms, value_text
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.regimes.base import Panel
@@ -53,7 +53,7 @@ def sweep_plot(results: Results, ax: Any = None) -> Plot:
     if experiment.sweep:
         setting = experiment.sweep.setting.strip().lower()
     ticks, (pairs, sheet) = list(values[setting]), _sheet_of_pairs(results, ax)
-    labels = {name: arm.label for name, arm in results.design.request.own.all_arms().items()}
+    labels = {name: arm.label for name, arm in known_arms(results.design.request).items()}
 
     def line_of(result: ConditionResult) -> tuple[str, str]:
         arm = result.cell.arm

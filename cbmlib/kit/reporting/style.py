@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -114,6 +114,7 @@ class Plot:
     figure: Figure
     caption: str = ""  # under the picture in a PNG; a PDF leaves it to the paper, and has it as its subject
     title: str = ""
+    saved_as: list[Path] = field(default_factory=list, compare=False, repr=False)  # its PNG files so far
 
     @property
     def dpi(self) -> int:
@@ -128,6 +129,7 @@ class Plot:
         return bool(stamp) and all(path.is_file() and stamp.encode() in path.read_bytes() for path in paths)
 
     def save(self, folder: Path, stamp: str = "") -> None:
+        self.saved_as.append(folder / f"{self.name}.png")
         if self.is_saved(folder, stamp):
             return
         with atomic_write(folder / f"{self.name}.png") as file:

@@ -65,6 +65,9 @@ def results_table(results: Results) -> Table:
     beside = _published_rows(results, published, metrics)
     for (model, dataset, regime), figures in beside.items():
         rows[model, dataset, regime] = _published_row(model, dataset, regime, figures)
+    if beside:  # Each data set's rows stand together.
+        data = list(dict.fromkeys(row.names[1] for row in rows.values()))
+        rows = dict(sorted(rows.items(), key=lambda item: data.index(item[1].names[1])))
 
     columns = [c for row in rows.values() for c, text in row.texts.items() if text != NOTHING]
     order = list(dict.fromkeys(column for row in rows.values() for column in row.texts))
