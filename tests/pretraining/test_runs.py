@@ -149,7 +149,7 @@ def test_the_figure_is_drawn_from_the_records(tmp_path):
     assert [e["clmae.factor"] for e in results.records[-1].history] == pytest.approx([1, 1 / 3, -1], abs=1e-6)
     axes = reconstructions_figure(results).figure.axes
     assert len(axes) == 2 * (1 + 3)
-    seen = axes[1].images[0].get_array()[:, :32]
+    seen = axes[1].images[0].get_array()[:32, :32]
     assert (seen == 128).all(-1).mean() == pytest.approx(0.75, abs=0.01)
 
 

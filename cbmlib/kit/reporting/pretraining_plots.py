@@ -39,7 +39,7 @@ def reconstructions_figure(results: Results) -> Plot:
     for row, (label, pictures) in zip(axes, shown.items(), strict=True):
         run, grid = records[label].run, pictures.hidden.shape[-1]
         originals = photographs(min(run.recipe.side, _LARGEST_SIDE // grid * grid))
-        row[0].imshow(np.concatenate(originals), interpolation="nearest")
+        row[0].imshow(_joined(list(originals), 0), interpolation="nearest")
         row[0].set_ylabel(textwrap.fill(f"{label}, seed {run.seed}", 20), fontsize=8)
         for column, epoch in enumerate(pictures.epochs):
             pairs = [
@@ -48,7 +48,7 @@ def reconstructions_figure(results: Results) -> Plot:
                 )
                 for n in range(len(PHOTOGRAPHS))
             ]
-            row[1 + column].imshow(np.concatenate(pairs), interpolation="nearest")
+            row[1 + column].imshow(_joined(pairs, 0), interpolation="nearest")
             row[1 + column].set_title(f"Epoch {epoch}")
         for axis in row:
             bare(axis)
@@ -59,4 +59,10 @@ def _seen_and_restored(original: np.ndarray, hidden: np.ndarray, restored: np.nd
     side = len(original)
     covered = np.kron(hidden, np.ones((side // len(hidden),) * 2, bool))[..., None]
     restored = np.asarray(Image.fromarray(restored).resize((side, side), Image.Resampling.BICUBIC))
-    return np.hstack([np.where(covered, np.uint8(_GREY), original), np.where(covered, restored, original)])
+    return _joined([np.where(covered, np.uint8(_GREY), original), np.where(covered, restored, original)], 1)
+
+
+def _joined(pictures: list[np.ndarray], axis: int) -> np.ndarray:
+    """Set the pictures in a column (axis 0) or a row, with white between them."""
+    gap = np.full_like(pictures[0], 255).take(range(max(1, len(pictures[0]) // 16)), axis)
+    return np.concatenate([part for picture in pictures for part in (gap, picture)][1:], axis)
