@@ -172,7 +172,7 @@ def test_the_estimate_of_work_is_near_the_count(tmp_path):
         ("mae", "warmup_epochs=200", "leaves no epoch"),
         ("mae", "label_noise=0.1", "does not apply"),
         ("cbm", "", "cannot apply to pre-training"),
-        ("mae+clmae", "", "one regime"),
+        ("mae+clmae", "", "two ways of pre-training"),
     ],
 )
 def test_what_does_not_fit_is_refused(tmp_path, arm, settings, message):
