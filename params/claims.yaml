@@ -49,10 +49,10 @@ quoted_rival:
   models: [cvt13]
   datasets: [architectural_heritage, sea_animals, sport_balls]
 fine_tuning:
-  text: CBM beats conventional fine-tuning on Table 8's data (not the paper's claim)
+  text: CBM beats conventional fine-tuning on Architectural Heritage (not the paper's claim)
   experiments: [table8]
   pairs: [[cbm, conventional]]
-  datasets: [architectural_heritage, sea_animals, sport_balls]
+  datasets: [architectural_heritage]
 augmentation:
   text: The gain survives crop and flip (not the paper's claim)
   experiments: [augmentation]

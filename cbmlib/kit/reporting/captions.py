@@ -65,6 +65,10 @@ def provenance(results: Results) -> str:
     return " ".join(parts)
 
 
+def changed_settings(design: Design) -> dict[str, list[str]]:
+    return design.changed_settings if design.request.settings else {}
+
+
 def departures(design: Design) -> list[str]:
     """Say how the request departs from the experiment."""
     given, notes = dotted(design.request.settings), []
@@ -72,7 +76,7 @@ def departures(design: Design) -> list[str]:
         notes.append(f"This is narrowed to some of the experiment's {listed(design.narrowed)}.")
     changed = [
         settings_text({name: given[name]}) + (f" (overridden by {listed(arms)})" if arms else "")
-        for name, arms in design.changed_settings.items()
+        for name, arms in changed_settings(design).items()
     ]
     notes += [f"Changed settings: {', '.join(changed)}."] if changed else []
     swept = [cell for cell in design.cells if cell.arm.sweep_point and cell.recipe.evaluate_on == "test"]

@@ -9,7 +9,7 @@ from cbmlib.kit.experiments.params import Claim as Claim
 from cbmlib.kit.experiments.params import Profile
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.reporting.answer import plain_answer as plain_answer
-from cbmlib.kit.reporting.captions import arms_label, departures, idle_arms, listed
+from cbmlib.kit.reporting.captions import arms_label, changed_settings, departures, idle_arms, listed
 from cbmlib.kit.reporting.comparisons import Comparison as Comparison
 from cbmlib.kit.reporting.comparisons import against_baselines, compare, planned_seeds
 from cbmlib.kit.reporting.formats import NOTHING, Table
@@ -106,7 +106,7 @@ def claims_table(*experiments: Results) -> Table:
     rows = []
     for judgement in judgements:
         used = [designs[name] for name in judgement.claim.experiments if name in designs]
-        protocol = profile.name + ", with changed settings" * any(d.changed_settings for d in used)
+        protocol = profile.name + ", with changed settings" * any(changed_settings(d) for d in used)
         protocol += ", narrowed" * any(set(d.narrowed) - {"seeds"} for d in used)
         rows.append([judgement.claim.text, judgement.verdict, protocol, judgement.evidence])
     caption = RULE if profile.evidence else f"Runs of the {profile.name} profile give no verdict."

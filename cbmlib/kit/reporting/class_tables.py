@@ -1,5 +1,7 @@
 """Tables by class: counts and scores, and which classes are taken for which."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -23,7 +25,7 @@ def classes_table(results: Results) -> Table:
             continue
         record = first_classified(arms.values()) or next(iter(first.finished.values()))
         records = [run for result in arms.values() for run in result.finished.values()]
-        counts = {
+        counts: dict[str, Any] = {
             "Training samples": next(
                 (r.details["class_counts"] for r in records if "class_counts" in r.details), []
             ),

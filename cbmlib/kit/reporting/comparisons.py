@@ -53,7 +53,11 @@ class Comparison:
         if self.epoch or not difference or not difference.interval or difference.sign:
             return ""
         most = max(metric.direction * end for end in difference.interval)
-        parts = [f"rules out a gain above {most:.{self.digits}f} {metric.unit}"] if self.complete else []
+        parts = (
+            [f"rules out a gain above {most:.{self.digits}f} {metric.unit}"]
+            if self.complete and most < 100
+            else []
+        )
         if self.published and self.published.size > 0:
             gain = f"a gain of the published size ({self.published.size:.{self.digits}f} {metric.unit}"
             gain += ")" if self.published.same_data else f", on {self.published.setting})"

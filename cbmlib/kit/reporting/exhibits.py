@@ -49,7 +49,7 @@ def save_exhibits(results: Results) -> list[Table | Plot]:
 
 def exhibited_tables(results: Results) -> list[Table]:
     found = [tables.results_table(results)]
-    if results.design.experiment.name in GALLERIES:
+    if results.design.experiment.name in GALLERIES or _is_a_search(results):
         return found
     found += [tables.tests_table(results)] if len(results.cells) > len(results.by_pair()) else []
     if _answers_for_own_data(results):
@@ -62,7 +62,9 @@ def exhibited_plots(results: Results) -> list[Plot]:
     if experiment.name in GALLERIES:
         return []
     swept = len({repr(cell.arm.sweep_point) for cell in results.design.cells if cell.arm.sweep_point}) > 1
-    found = [] if experiment.sweep or experiment.search else [plots.learning_curves(results)]
+    if _is_a_search(results):
+        return [plots.sweep_plot(results)]
+    found = [] if experiment.sweep else [plots.learning_curves(results)]
     found += (
         [plots.sweep_plot(results)]
         if experiment.sweep or swept and not results.design.request.winners
@@ -103,6 +105,10 @@ def _drawing_code() -> str:
     return digest_of([matplotlib.__version__, *(path.read_text(encoding="utf-8") for path in files)])
 
 
+def _is_a_search(results: Results) -> bool:
+    return bool(results.design.experiment.search) or results.design.experiment.name.endswith("_search")
+
+
 def _answers_for_own_data(results: Results) -> bool:
-    experiment = results.design.experiment
-    return not experiment.datasets and not experiment.search and not results.design.cells[0].kind.has_boxes
+    design = results.design
+    return not (design.experiment.datasets or _is_a_search(results) or design.cells[0].kind.has_boxes)

@@ -42,7 +42,12 @@ def load_runs(results: str | Path = "results", profile: str = "cpu", history: bo
     rows = []
     for record, regime in zip(records, _arm_names([record.run for record in records], name), strict=True):
         run = record.run
-        row = {"key": run.key, "model": run.recipe.model, "dataset": run.recipe.dataset, "regime": regime}
+        row: dict[str, Any] = {
+            "key": run.key,
+            "model": run.recipe.model,
+            "dataset": run.recipe.dataset,
+            "regime": regime,
+        }
         row |= {"seed": run.seed, "status": _status(record)}
         about = {"epochs_done": len(record.history), "regimes": "+".join(r.name for r in run.regimes)}
         about |= _settings(run) | {"data_hash": run.inputs.get("data", "")}
@@ -95,8 +100,8 @@ def _arm_names(runs: list[Run], profile: str) -> list[str]:
         for arm in (arm for arm in arms if arm.regimes == regimes):
             with suppress(UserError):  # The arm does not apply to this model.
                 cell = resolve(model, entry, arm, rules, {})
-                precision = "bf16" if cell.resources.precision == "bf16" else "fp32"
-                found[arm.name] = _texts(_settings(run_of(cell, 0, Basis(precision, {}))))
+                basis = Basis("bf16" if cell.resources.precision == "bf16" else "fp32", {})
+                found[arm.name] = _texts(_settings(run_of(cell, 0, basis)))
         return found
 
     defining, described = {arm.name: _texts(dotted(arm.set)) for arm in arms}, []

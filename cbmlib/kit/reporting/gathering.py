@@ -30,9 +30,8 @@ def gather_other_scale(request: Request) -> list[Results]:
 
 def _whole_designs(request: Request) -> list[Design]:
     own = request.own
-    whole = replace(request, regimes=[], sweep={}, search=False, winners=(), baseline=None)
-    kits = replace(whole, models=[], datasets=[], seeds=list(request.profile.seeds), seeds_named=False)
-    kits = replace(kits, data=request.data and request.data_folder)
+    kits = replace(request, regimes=[], sweep={}, search=False, winners=(), baseline=None, data=None)
+    kits = replace(kits, models=[], datasets=[], seeds=list(request.profile.seeds), seeds_named=False)
     if own.experiment:  # Its arms are its own, and add no rows to the kit's tables.
         kits = replace(kits, own=Own(claims=own.claims), regime_files={})
     designs, refusals = [], {}
@@ -43,12 +42,8 @@ def _whole_designs(request: Request) -> list[Design]:
             except UserError as error:
                 refusals[name] = error
     if own.experiment:
-        named = {"models": [], "datasets": []} if own.experiment.datasets else {}
-        designs.append(
-            make_design(
-                own.experiment, replace(whole, sweep=request.sweep, baseline=request.baseline, **named)
-            )
-        )
+        named = replace(request, models=[], datasets=[]) if own.experiment.datasets else request
+        designs.append(make_design(own.experiment, replace(named, regimes=[], search=False, winners=())))
     for name, refusal in refusals.items():
         if not designs or not request.settings:
             raise refusal

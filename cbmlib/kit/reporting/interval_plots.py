@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.lines import Line2D
 
 from cbmlib.kit.experiments.results import Results
-from cbmlib.kit.reporting.captions import listed, provenance
+from cbmlib.kit.reporting.captions import changed_settings, listed, provenance
 from cbmlib.kit.reporting.claims import NOT_THE_PAPERS, judge
 from cbmlib.kit.reporting.comparisons import Comparison, against_baselines
 from cbmlib.kit.reporting.scores import metric_named
@@ -64,7 +64,7 @@ def claims_plot(*profiles: Sequence[Results], ax: Any = None) -> Plot:
             profile, cells = judgements[0].profile, [c.first for j in judgements for c in j.begun if c.first]
             hardware = sorted(r.hardware for cell in cells for r in (cell.finished | cell.paused).values())
             settings = "; ".join(dict.fromkeys(c.setting for j in judgements for c in j.begun))
-            changed = ", with changed settings" * any(r.design.changed_settings for r in experiments)
+            changed = ", with changed settings" * any(changed_settings(r.design) for r in experiments)
             notes.append(
                 f"Profile {profile.name}{changed}: {settings}; on {listed(hardware)}. {profile.note}"
             )
@@ -94,7 +94,7 @@ def _short_label(comparison: Comparison, others: list[Comparison]) -> str:
 def _sheet(groups: Groups, ax: Any) -> Sheet:
     headings = {heading: textwrap.wrap(heading, _LETTERS) for heading in groups}
     labels = {
-        id(c): textwrap.wrap(f"{label}, {c.count}".removeprefix(", "), 30)
+        id(c): textwrap.wrap(f"{label}, {c.count}".removeprefix(", "), 32)
         for rows in groups.values()
         for label, c in rows
     }

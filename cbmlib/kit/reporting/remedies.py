@@ -28,8 +28,8 @@ def command_of(design: Design) -> str:
     experiment, request = design.experiment, design.request
     if experiment is request.own.experiment or not experiment.datasets:
         return "the same command"
-    varied = request.settings or request.sweep or request.regime_files or request.own.arms
-    varied = varied or request.models or request.datasets or request.regimes or request.seeds_named
+    lists = (request.models, request.datasets, request.regimes, request.seeds_named)
+    varied = any((request.settings, request.sweep, request.own.arms, *lists))
     return f"`{make_command(experiment.name, request)}`" + (" with the same options" if varied else "")
 
 

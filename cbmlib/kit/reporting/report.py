@@ -13,7 +13,7 @@ from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.reporting import method_plots, plots, tables
-from cbmlib.kit.reporting.captions import listed, provenance
+from cbmlib.kit.reporting.captions import changed_settings, listed, provenance
 from cbmlib.kit.reporting.claims import (
     NOT_THE_PAPERS,
     RULE,
@@ -40,6 +40,7 @@ from cbmlib.kit.reporting.page import (
 )
 from cbmlib.kit.reporting.published import PAPER, Published
 from cbmlib.kit.reporting.remedies import command_of, how_to_get, make_command, what_is_lacking
+from cbmlib.kit.reporting.scores import metric_named
 from cbmlib.kit.reporting.settings_tables import hyperparameter_table
 from cbmlib.kit.reporting.style import Plot
 from cbmlib.kit.support.files import write_text
@@ -49,7 +50,7 @@ _METHOD = (
     "gradients, and hides more of them as training goes on."
 )
 # A time limit is kept to within about 15 seconds. Past this much of them, no further plot is rendered.
-_GRACE_SECONDS = 7
+_GRACE_SECONDS = 4
 
 
 def write_report(request: Request, experiments: list[Results]) -> list[Path]:
@@ -65,6 +66,9 @@ class _Report:
     def __init__(self, request: Request, experiments: list[Results], others: list[Results]) -> None:
         self.request, self.experiments = request, experiments
         self.others = others if any(map(_has_runs, others)) else []
+        self.judged = {
+            one[0].design.request.profile.name: judge(one) for one in (experiments, self.others) if one
+        }
         self._plots_skipped = False
         self._shown: set[str] = set()  # keys of runs
 
@@ -88,18 +92,18 @@ class _Report:
         table.save(self.request.output)
         scales = [experiments for experiments in (self.experiments, self.others) if experiments]
         verdicts: list[Block] = []
-        for experiments in scales:
-            judged = [judgement for judgement in judge(experiments) if judgement.begun]
+        for name, judgements in self.judged.items():
+            judged = [judgement for judgement in judgements if judgement.begun]
             rows = [[judgement.claim.text, judgement.verdict, judgement.evidence] for judgement in judged]
-            title = f"Claims in the {experiments[0].design.request.profile.name} profile"
+            title = f"Claims in the {name} profile"
             caption = "Differences are the first method minus the second, with their 95% interval."
             verdicts += [Table("", title, caption, ["Claim", "Verdict", "Measured"], rows)] if rows else []
-        detail = [comparisons_table(j) for scale in scales for j in judge(scale) if len(j.begun) > 1]
+        detail = [comparisons_table(j) for some in self.judged.values() for j in some if len(j.begun) > 1]
         plot = self._pictures([plots.claims_plot(*scales)], [*self.experiments, *self.others], urgent=True)
-        changed = ", with changed settings" * any(r.design.changed_settings for r in self.experiments)
+        changed = ", with changed settings" * any(changed_settings(r.design) for r in self.experiments)
         summary = [
             f"Scale: the {profile.name} profile{changed}. {profile.note}",
-            _tally(judge(self.experiments), self.request.own.claims),
+            _tally(self.judged[profile.name], self.request.own.claims),
         ]
         return [
             f"This checks {PAPER}. {_METHOD}",
@@ -110,7 +114,7 @@ class _Report:
     def _at_the_papers_size(self) -> list[str]:
         """Return the main comparison, the first claim's, as far as it has been run at full size."""
         full = self.experiments if self.request.profile.name == "paper" else self.others
-        judgements = judge(full)
+        judgements = self.judged.get("paper")
         for comparison in judgements[0].begun[:1] if judgements else ():
             results = next(r for r in full if r.design.experiment.name in judgements[0].claim.experiments)
             parts = []
@@ -140,7 +144,8 @@ class _Report:
             :1
         ]
         rest: list[Block] = [SideBySide([p for p in pictures if p not in lead]), *more]
-        main = replace(_without_remedies(main, _begun(results)), title="")
+        unit = metric_named(results.metrics[0]).label * (len(results.metrics) == 1)
+        main = replace(_without_remedies(main, _begun(results)), title=unit)
         return [SideBySide([main, *lead]), *[Fold("More plots, and the tests", rest)] * _has_runs(results)]
 
     def _other_scale(self, results: Results | None) -> list[Block]:
@@ -151,7 +156,8 @@ class _Report:
         curves = replace(curves, name=f"{name}_{curves.name}", title=f"{curves.title}, {name} profile")
         table = _without_remedies(tables.results_table(begun), begun)
         caption = " ".join([table.caption, *what_is_lacking(results)[:1]])
-        table = replace(table, title=f"In the {name} profile", caption=caption)
+        unit = listed(metric_named(metric).label for metric in results.metrics)
+        table = replace(table, title=f"In the {name} profile: {unit}", caption=caption)
         return [SideBySide([table, *self._pictures([curves], [results])])]
 
     def _is_news(self, results: Results) -> bool:

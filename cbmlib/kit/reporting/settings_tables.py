@@ -1,12 +1,15 @@
 """Tables of settings, which need no runs: Table 1, an experiment's arms, a data split."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.experiments.design import Condition, Design, make_design
 from cbmlib.kit.experiments.request import Request
-from cbmlib.kit.reporting.captions import pair_label, settings_text
+from cbmlib.kit.reporting.captions import pair_label, seeds_text, settings_text
 from cbmlib.kit.reporting.formats import Table
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.settings import Recipe
 
 _OPTIMISERS = {"sgd": "SGD", "adamax": "Adamax", "adamw": "AdamW"}
 
@@ -14,7 +17,12 @@ _OPTIMISERS = {"sgd": "SGD", "adamax": "Adamax", "adamw": "AdamW"}
 def hyperparameter_table(request: Request) -> Table:
     """Return Table 1: the settings that CBM's runs resolve to in this profile."""
     names = ["table2"] if request.models or request.datasets else ["table2", "table7", "table8", "table3"]
-    designs = [make_design(name, replace(request, regimes=["cbm"])) for name in names]
+    first, *others = names
+    request = replace(request, regimes=["cbm"], baseline=None)
+    designs = [make_design(first, request)]
+    for name in others:
+        with suppress(UserError):  # A setting such as `width` does not apply to every task.
+            designs.append(make_design(name, request))
     rows = {cell.pair: _hyperparameters(cell) for design in designs for cell in design.cells}
     header = ["Model", "Data", "Pretrained", "Side", "Epochs", "Batch", "Optimiser", "Rate", "Rate drops"]
     header += ["Weight decay", "Maximum ratio", "Schedule", "Grid"]
@@ -32,12 +40,14 @@ def arms_table(design: Design) -> Table:
     for cell in design.cells:
         if cell.pair == first.pair:
             parts = [f"{regime.name}: {settings_text(regime.options)}" for regime in cell.regimes]
-            parts += [f"augmentation={cell.recipe.augmentation}"] * (cell.recipe.augmentation != "none")
+            own = {name: value for name, value in cell.arm.set.items() if name in Recipe.model_fields}
+            own |= {"augmentation": cell.recipe.augmentation} if cell.recipe.augmentation != "none" else {}
+            parts += filter(None, [settings_text(own), cell.idle])
             rows.append([cell.arm.name, cell.arm.label, "; ".join(parts) or "plain training"])
     recipe = first.recipe
     caption = (
-        f"{recipe.epochs} epochs of {_OPTIMISERS[recipe.optimizer]} at rate {recipe.learning_rate:g}, "
-        f"batch {recipe.batch_size}; seeds {', '.join(map(str, design.request.seeds))}."
+        f"The first arm: {recipe.epochs} epochs of {_OPTIMISERS[recipe.optimizer]} "
+        f"at rate {recipe.learning_rate:g}, batch {recipe.batch_size}; seeds {seeds_text(first.seeds or design.request.seeds)}."
     )
     return Table("arms", f"Arms for {pair_label(first)}", caption, ["Key", "Arm", "Settings"], rows)
 

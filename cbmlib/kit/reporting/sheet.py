@@ -26,7 +26,9 @@ class Sheet:
             self.figure = Figure(
                 figsize=(PAGE if columns > 1 else COLUMN, rows * height), layout="constrained"
             )
-            self.axes = [self.figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+            self.axes: list[Any] = [
+                self.figure.add_subplot(rows, columns, number + 1) for number in range(count)
+            ]
         else:
             self.axes = list(np.ravel(ax))[:count]
             if len(self.axes) < count:

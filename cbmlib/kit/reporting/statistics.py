@@ -67,7 +67,7 @@ def paired_difference(first: dict[int, float], second: dict[int, float]) -> Diff
 def with_test_set(difference: Difference, gains: np.ndarray, weight: float) -> Difference:
     """Widen an interval over seeds by what another test set of this size could give.
 
-    `gains` is (seeds, samples): what each sample adds to the difference, at most `weight` either way.
+    `gains` is (seeds, samples): the points that each sample adds, at most `weight` either way.
     """
     if difference.n < 2:
         return difference
@@ -79,7 +79,7 @@ def with_test_set(difference: Difference, gains: np.ndarray, weight: float) -> D
     margin = math.hypot(over_seeds, over_samples)
     passing = gains.var(0, ddof=1).mean() / difference.n
     lasting = max(variance - passing, 2 * weight**2 / count)
-    interval = (difference.mean - margin, difference.mean + margin)
+    interval = (max(difference.mean - margin, -100), min(difference.mean + margin, 100))
     return replace(difference, interval=interval, test_error=math.sqrt(lasting / count))
 
 
