@@ -47,7 +47,8 @@ def arms_table(design: Design) -> Table:
     recipe = first.recipe
     caption = (
         f"The first arm: {recipe.epochs} epochs of {_OPTIMISERS[recipe.optimizer]} "
-        f"at rate {recipe.learning_rate:g}, batch {recipe.batch_size}; seeds {seeds_text(first.seeds or design.request.seeds)}."
+        f"at rate {recipe.learning_rate:g}, batch {recipe.batch_size}; "
+        f"seeds {seeds_text(first.seeds or design.request.seeds)}."
     )
     return Table("arms", f"Arms for {pair_label(first)}", caption, ["Key", "Arm", "Settings"], rows)
 
