@@ -114,7 +114,7 @@ class _Report:
     def _at_the_papers_size(self) -> list[str]:
         """Return the main comparison, the first claim's, as far as it has been run at full size."""
         full = self.experiments if self.request.profile.name == "paper" else self.others
-        judgements = self.judged.get("paper")
+        judgements = self.judged.get("paper", [])
         for comparison in judgements[0].begun[:1] if judgements else ():
             results = next(r for r in full if r.design.experiment.name in judgements[0].claim.experiments)
             parts = []
