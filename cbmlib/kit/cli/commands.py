@@ -79,7 +79,7 @@ def status(options: Namespace) -> None:
         name for name in kit_names("params/profiles", ".yaml") if (request.results / name / "runs").is_dir()
     ]
     for profile in [request.profile.name] if options.profile or not profiles else profiles:
-        request = make_request(**_parameters(options) | {"profile": profile}, **_later_options(options))
+        request = make_request(**_parameters(options, profile), **_later_options(options))
         store = Store(request.output / "runs")
         asked = options.target or any(getattr(options, name) for name in (*_CHOICES, "set", "sweep", "data"))
         intents = [] if asked else saved_intents(store)

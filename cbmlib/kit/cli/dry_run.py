@@ -6,13 +6,16 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from cbmlib.kit.data.catalog import Entry
 from cbmlib.kit.experiments.downloads import disk_megabytes, downloads
 from cbmlib.kit.experiments.study import Study, joint_plan, print_plan
 
 
 def print_dry_run(studies: Sequence[Study]) -> None:
     (plan, workers), data = joint_plan(studies), studies[0].request.data_folder
-    columns, lacking, disk, rows = defaultdict(list), {}, {}, []
+    columns, rows = defaultdict(list), []
+    lacking: dict[str, float] = {}
+    disk: dict[tuple[Entry, int], float] = {}
     for run in plan:
         columns[run.column].append(run)
     for column, runs in columns.items():

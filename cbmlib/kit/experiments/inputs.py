@@ -63,8 +63,9 @@ class Inputs:
 
     def size(self, cell: Condition) -> tuple[int, int] | None:
         """Return the count of training and test samples, if the data has been prepared."""
-        found = self._found.get(_stored_form(cell))
-        return (found.count("train"), found.count("test")) if hasattr(found, "count") else None
+        found: Any = self._found.get(_stored_form(cell))
+        ready = found is not None and not isinstance(found, UserError)
+        return (found.count("train"), found.count("test")) if ready else None
 
     def forget_errors(self) -> None:
         """Look again for what could not be had: the user may have supplied it."""

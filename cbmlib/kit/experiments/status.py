@@ -84,7 +84,7 @@ def status_lines(store: Store, intents: Sequence[Intent], records: list[Record])
 
     lines = []
     for intent in intents:
-        timed = defaultdict(list)
+        timed: dict[str, list[float]] = defaultdict(list)
         for run in intent.runs:
             if record := begun.get(run.key) or ended.get(run.key):
                 timed[run.column] += [epoch["seconds"] for epoch in record.history]

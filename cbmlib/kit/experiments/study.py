@@ -134,7 +134,7 @@ class Study:
     def search(self) -> tuple[Results, Tree]:
         """Try the grid of `compare_search` on the validation split, with the first seed; return the best."""
         self.prepare_own_data(searched=True)
-        first = {"regimes": [], "seeds": self.request.seeds[:1], "sweep": {}, "baseline": None}
+        first: Tree = {"regimes": [], "seeds": self.request.seeds[:1], "sweep": {}, "baseline": None}
         tried, best = self._try_on_validation("compare_search", first)
         return tried, merged([best[0].cell.arm.sweep_point]) if best else {}
 
