@@ -8,8 +8,8 @@ dependencies:
   - python=3.12
   - pip
   - make
-  - pytorch>=2.5
-  - torchvision>=0.20
+  - pytorch>=2.11
+  - torchvision>=0.26
   - timm>=1.0
   - jupyterlab>=4
   - ipywidgets>=8.1

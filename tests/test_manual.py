@@ -38,6 +38,7 @@ def project(tmp_path_factory):
     for name in ("docs/examples", "params"):
         shutil.copytree(ROOT / name, folder / name)
     write_classes(folder / "my photos")
+    write_classes(folder / "photos")
     draw_shapes(folder / "my")
     (folder / "my/shapes.yaml").rename(folder / "my/data.yaml")
     (folder / "mine.yaml").write_text(blocks(ROOT / "docs/settings.md", "yaml")[0])
@@ -75,11 +76,12 @@ def test_a_command_of_the_manual(command, project, monkeypatch, capsys):
         assert cli.main(arguments + ["--dry-run"] * (arguments[0] == "run")) == 0, capsys.readouterr().err
 
 
+# tests/models/test_saved.py runs the code of models.md, and compares its answers.
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p.name != "models.md"], ids=lambda page: page.name
+)
 def test_the_code_of_a_page(page, tmp_path, monkeypatch):
-    if page.name == "models.md":
-        pytest.skip("tests/models/test_saved.py runs it, and compares its answers")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "results/cpu/runs", tmp_path / "results/cpu/runs", ignore=lambda *_: ["work"])
     names = {"__name__": "manual"}

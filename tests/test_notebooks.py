@@ -31,7 +31,8 @@ def test_a_notebook_shows_the_experiment_that_make_runs(name):
 
 def test_each_notebook_keeps_a_checked_output_and_imports_public_names():
     for name, cells in NOTEBOOKS.items():
-        assert [c for c in cells if c.get("outputs") and "NBVAL_CHECK_OUTPUT" in "".join(c["source"])], name
+        checked = [c for c in cells if c.get("outputs") and "NBVAL_CHECK_OUTPUT" in "".join(c["source"])]
+        assert checked or name == "explore_masks", name  # Its output is a picture.
         assert not re.search(r"cbmlib\.kit\.", "\n".join(code(cells))), name
 
 

@@ -33,7 +33,6 @@ _EXPORTS = {
     "reporting.interval_plots": ("differences_plot",),
     "reporting.method_plots": ("read_photograph",),
     "reporting.plots": ("applied_plot", "confusion_plot", "learning_curves", "sweep_plot"),
-    "reporting.pretraining_plots": ("reconstructions_figure",),
     "reporting.report": ("gather", "write_report"),
     "reporting.settings_tables": ("hyperparameter_table",),
     "reporting.style": ("Plot", "bare", "line_style", "panels", "styled"),

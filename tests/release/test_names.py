@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, jobs_of, study
 
 RELEASED = json.loads((ROOT / "tests/release/names.json").read_text())
 
@@ -36,3 +36,13 @@ def test_an_old_path_is_the_new_module():
     assert study.Study is Study and study.__name__ == "cbmlib.kit.experiments.study"
     with pytest.raises(ImportError):
         importlib.import_module("cbmlib.runs.nothing")
+
+
+def test_a_regime_file_keeps_a_name_that_the_kit_has_since_taken(tmp_path, monkeypatch):
+    from cbmlib.regimes import REGISTRY
+
+    monkeypatch.setitem(REGISTRY, "cutout", REGISTRY["cutout"])
+    text = (ROOT / "docs/examples/fade.py").read_text().replace('"fade"', '"cutout"')
+    (tmp_path / "own.py").write_text(text)
+    (job,) = jobs_of(study(tmp_path, regimes=tmp_path / "own.py"))
+    assert job.run.regimes[0].options == {"strongest": 0.8} and "cutout" in job.run.inputs

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from cbmlib.kit.experiments.params import load_arms
 from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.reporting import report
+from cbmlib.kit.reporting.committed import summary
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a clone")
@@ -18,7 +20,7 @@ pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a clon
 def committed(tmp_path_factory):
     # From git's index, because a user's own runs rewrite the working copies.
     copy = tmp_path_factory.mktemp("git")
-    tracked = subprocess.check_output(["git", "ls-files", "results/cpu"], cwd=ROOT, text=True).split()
+    tracked = subprocess.check_output(["git", "ls-files", "results"], cwd=ROOT, text=True).split()
     subprocess.run(["git", "checkout-index", f"--prefix={copy}/", *tracked], cwd=ROOT, check=True)
     return copy / "results" / "cpu"
 
@@ -28,17 +30,22 @@ def readme():
     return (ROOT / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_committed_records_rebuild_the_committed_tables(committed, tmp_path):
-    shutil.copytree(committed / "runs", tmp_path / "cpu" / "runs")
+    for profile in ("cpu", "paper"):
+        shutil.copytree(committed.parent / profile / "runs", tmp_path / profile / "runs")
     request = replace(make_request("cpu"), results=tmp_path, data=tmp_path / "none")
     page, _ = report.write_report(request, report.gather(request))
     rebuilt = [path for path in (tmp_path / "cpu").iterdir() if path.suffix in (".csv", ".md", ".tex")]
     assert (tmp_path / "cpu" / "table2.csv") in rebuilt
     for path in rebuilt:
-        assert path.read_text() == (committed / path.name).read_text(), (
-            f"{path.name}: run `make report PROFILE=cpu`"
-        )
+        assert path.read_text() == (committed / path.name).read_text(), f"{path.name}: run `make results`"
     assert page.read_text().count("<img") == page.read_text().count('<img src="data:image/png') > 2
+
+
+@pytest.mark.slow
+def test_the_notebooks_summary_is_that_of_the_records(committed):
+    assert summary(committed.parent) == json.loads((committed.parent / "summary.json").read_text())
 
 
 def test_the_committed_results_stay_under_10_mb(committed):
@@ -57,6 +64,7 @@ def test_the_readme_shows_the_committed_table2(committed, readme):
 def test_the_readme_gives_the_committed_verdicts(committed, readme):
     claims = pd.read_csv(committed / "claims.csv")
     stated = re.findall(r"^\| (.+) \| \*\*(.+)\*\* \|", readme, re.MULTILINE)
+    claims = claims[claims.Verdict != "not run"]
     assert stated == list(zip(claims.Claim, claims.Verdict, strict=True))
     intervals = re.findall(r"[+-][\d.]+ \[.+?\]", readme)
     page = (committed / "report.md").read_text().replace("\\", "")

@@ -39,7 +39,7 @@ def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[
 
 def _rehearse_own_regimes(design: Design) -> None:
     own = design.request.regime_files.keys()
-    for cell in (cell for cell in design.cells if own & set(cell.arm.regimes)):
+    for cell in {cell.arm.regimes: cell for cell in design.cells if own & set(cell.arm.regimes)}.values():
         from cbmlib.kit.training.rehearsal import rehearse
 
         rehearse({regime.name: regime.all_options for regime in cell.regimes}, cell.stand_in_context)

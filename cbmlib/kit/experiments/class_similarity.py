@@ -8,11 +8,9 @@ from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.detection.dataset import DetectionSet
 from cbmlib.kit.experiments.design import Condition
 from cbmlib.kit.models import similarity
-from cbmlib.kit.models.weights import NAME_ENCODER, hub_folder, weights_digest
+from cbmlib.kit.models.weights import NAME_ENCODER, find_weights, weights_digest
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import atomic_write, digest_of
-
-_TOKENIZER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 
 
 def similarity_file(
@@ -31,7 +29,7 @@ def similarity_file(
         )
         identity = digest_of(matrix.tolist())
     elif source == "names":
-        encoder = hub_folder(NAME_ENCODER, data / "weights" / "minilm", _TOKENIZER_FILES)
+        encoder = find_weights(NAME_ENCODER, data)
         identity = digest_of([weights_digest(encoder), [name.lower() for name in dataset.class_names]])
     else:
         identity = digest_of([source, recipe.train_images, recipe.evaluate_on])

@@ -83,7 +83,7 @@ def make_design(name: str | Experiment, request: Request) -> Design:
 
     models = as_asked(request.models) or default_models
     for model in models:
-        if f"{model}_3d" not in VOLUME_MODELS:
+        if f"{model}_3d" not in VOLUME_MODELS and model not in profile.models.get(experiment.name, ()):
             check_model_name(model)
         if experiment.models and task_kind(model).name != (wanted := task_kind(experiment.models[0]).name):
             raise UserError(

@@ -119,6 +119,11 @@ def load_profile(name: str) -> Profile:
 
 def load_recipes() -> tuple[Rule, ...]:
     path = kit_file("params/recipes.yaml")
+    return _recipes(path, path.read_bytes())
+
+
+@lru_cache(maxsize=4)
+def _recipes(path: Path, content: bytes) -> tuple[Rule, ...]:
     return _rules(read_params(path), str(path))
 
 

@@ -1,4 +1,4 @@
-"""Cutout (DeVries and Taylor, 2017)."""
+"""Cutout (DeVries and Taylor, 2017): hides one square of each image."""
 
 from typing import Annotated
 

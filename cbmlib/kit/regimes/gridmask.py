@@ -1,4 +1,4 @@
-"""GridMask (Chen, Liu, Zhao and Jia, 2020)."""
+"""GridMask (Chen, Liu, Zhao and Jia, 2020): hides the squares of a lattice."""
 
 import math
 

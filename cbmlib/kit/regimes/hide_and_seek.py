@@ -1,4 +1,4 @@
-"""Hide-and-Seek (Singh and Lee, 2017)."""
+"""Hide-and-Seek (Singh and Lee, 2017): hides each tile by chance."""
 
 import math
 

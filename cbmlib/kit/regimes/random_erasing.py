@@ -1,4 +1,4 @@
-"""Random Erasing (Zhong, Zheng, Kang, Li and Yang, 2020)."""
+"""Random Erasing (Zhong, Zheng, Kang, Li and Yang, 2020): hides one box in half the images."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""SuperLoss (Castells, Weinzaepfel and Revaud, 2020)."""
+"""SuperLoss (Castells, Weinzaepfel and Revaud, 2020): weights hard samples down."""
 
 import math
 

@@ -50,6 +50,7 @@ class _HelperFinder(MetaPathFinder):
         return _spec(fullname, self.helpers[fullname]) if fullname in self.helpers else None
 
 
+_FIRST_NAMES = ("conventional", "cbm", "cbs", "cutmix", "efficienttrain", "lerac", "lscl", "pspd")
 _LOADED: dict[Path, _Loaded] = {}
 _USER_SOURCES: set[Path] = set()
 _FINDER = _HelperFinder()
@@ -127,9 +128,14 @@ def _import_regime(path: Path) -> type[Regime]:
         REGISTRY.update(before)
     # A regime that the file only imports, to build on it, is not the file's.
     own = [kind for kind in added if kind.__module__ == spec.name] or added
-    if len(own) != 1 or own[0].name in (*before, "conventional"):
+    if len(own) != 1 or _is_taken(own[0].name, before):
         raise UserError(f"{path}: define exactly one subclass of Regime, with a `name` of its own")
     return own[0]
+
+
+def _is_taken(name: str, known: dict[str, type[Regime]]) -> bool:
+    """A file may have the name of a regime that the kit gained after the file was written."""
+    return name in _FIRST_NAMES or (name in known and not known[name].__module__.startswith("cbmlib."))
 
 
 def _spec(name: str, path: Path) -> ModuleSpec:

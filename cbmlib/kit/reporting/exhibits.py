@@ -13,6 +13,7 @@ from cbmlib.kit.reporting.class_tables import classes_table, confusion_table
 from cbmlib.kit.reporting.comparisons import with_baselines
 from cbmlib.kit.reporting.display import announce
 from cbmlib.kit.reporting.formats import Table
+from cbmlib.kit.reporting.pretraining_plots import reconstructions_figure
 from cbmlib.kit.reporting.style import Plot
 from cbmlib.kit.support.files import digest_of, write_text
 from cbmlib.kit.support.project import kit_file
@@ -75,6 +76,8 @@ def exhibited_plots(results: Results) -> list[Plot]:
         found.append(plots.pacing_plot(results))
     elif plots.applied_panels(results):
         found.append(plots.applied_plot(results))
+    if results.design.cells[0].kind.pretrains and results.records:
+        found.append(reconstructions_figure(results))
     return [*found, plots.confusion_plot(results)] if _answers_for_own_data(results) else found
 
 
