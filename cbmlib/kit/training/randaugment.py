@@ -36,7 +36,8 @@ def _enhance(plain: Callable[[Tensor], Tensor]) -> Operation:
 
 def _grey(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, 1)
-    return red.mul(0.2989).add(green, alpha=0.587).add(blue, alpha=0.114).floor()
+    result: Tensor = red.mul(0.2989).add(green, alpha=0.587).add(blue, alpha=0.114).floor()
+    return result
 
 
 def _smoothed(images: Tensor) -> Tensor:
