@@ -119,7 +119,7 @@ lint: setup
 	$(PY) -c "from importlinter.cli import lint_imports_command as main; main()" --no-cache --no-logo
 
 test: lint
-	$(PY) -m pytest --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env tests notebooks
+	OMP_NUM_THREADS=1 $(PY) -m pytest --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env tests notebooks
 
 quick: setup
 	$(PY) -m pytest -m "not slow" tests

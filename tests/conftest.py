@@ -7,6 +7,7 @@ from hypothesis import settings
 from PIL import Image
 
 from cbmlib.kit.detection.offline import keep_ultralytics_offline
+from cbmlib.kit.regimes import REGISTRY
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -59,3 +60,11 @@ def ultralytics_offline(tmp_path_factory):
         yield
         os.environ.clear()
         os.environ.update(environment)
+
+
+@pytest.fixture(autouse=True)
+def own_regimes_forgotten():
+    known = dict(REGISTRY)
+    yield
+    REGISTRY.clear()
+    REGISTRY.update(known)

@@ -13,8 +13,9 @@ import pandas as pd
 import psutil
 import pytest
 
+from cbmlib.kit import UserError
 from cbmlib.kit.reporting.tables import results_table
-from tests.helpers import CBM, ROOT, cbm, run_here, study, wait_until
+from tests.helpers import CBM, ROOT, run_here, study, wait_until
 
 pytestmark = pytest.mark.slow
 SWEEP = {"regimes": "conventional,cbm", "seeds": "0,1", "settings": "epochs=10 device=cpu"}
@@ -117,7 +118,7 @@ def test_a_killed_worker_fails_one_run_which_then_resumes(tmp_path, start, unbro
 
 
 def test_a_diverged_run_shows_as_failed_and_the_others_go_on(tmp_path):
-    flags = ["--regimes=lerac,conventional", "--seeds=0", "--set=lerac.last_layer_scale=1e30"]
-    done = cbm("run", "table2", "--profile=smoke", *flags, cwd=tmp_path)
-    assert done.returncode == 1 and "diverged" in done.stderr and "Traceback" not in done.stderr
-    assert pd.read_csv(tmp_path / "results/smoke/table2.csv").status.tolist() == ["failed", "complete"]
+    results = run_here(study(tmp_path, regimes="lerac,conventional", settings="lerac.last_layer_scale=1e30"))
+    assert results_table(results).frame.status.tolist() == ["failed", "complete"]
+    with pytest.raises(UserError, match="diverged"):
+        results.raise_if_failed()

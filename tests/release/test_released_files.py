@@ -68,8 +68,8 @@ def test_a_released_checkpoint_ends_where_the_unbroken_run_did(release):
     assert [e["loss"] for e in record.history] == [e["loss"] for e in released["history"]]
 
 
-@pytest.mark.parametrize("target", ["table2", "compare"])
-def test_released_notebooks_params_and_regimes_run_through_the_released_command(release, target):
+def test_released_notebooks_params_and_regimes_run_through_the_released_command(release):
+    target = "compare"  # Its notebook calls all that the others do, and more.
     flags = [
         "--profile=smoke",
         "--results=finished",

@@ -1,6 +1,7 @@
 """What a notebook drives: plan an experiment, and run what is missing."""
 
 import inspect
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -30,6 +31,9 @@ from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.clock import OutOfTime, is_past
 from cbmlib.kit.support.errors import UserError
+
+# A worker spends several seconds on its imports.
+_SECONDS_WORTH_A_WORKER = 15
 
 
 def notebook_request(names: Mapping[str, Any]) -> Request:
@@ -213,7 +217,8 @@ def joint_plan(studies: Sequence[Study]) -> tuple[list[PlannedRun], int]:
         for study in studies
         for cell in study.design.cells
     }
-    return plan, min(workers_for(*need) for need in needs)
+    worth_starting = math.ceil(sum(run.seconds_left for run in plan) / _SECONDS_WORTH_A_WORKER) or math.inf
+    return plan, int(min(worth_starting, *(workers_for(*need) for need in needs)))
 
 
 def print_plan(studies: Sequence[Study]) -> None:
