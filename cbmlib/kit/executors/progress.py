@@ -79,7 +79,8 @@ class Progress:
         """Let the clock move within a long epoch."""
         left = self._left - (time.monotonic() - self._last_estimate)
         left = left if self._deadline is None else min(left, self._deadline - time.time())
-        self._bar.set(seconds_left=left if self._expected else None)
+        self._bar.seconds_left = left if left >= 1 else None  # An estimate that has run out is no news.
+        self._bar.update(0)
 
     def seconds_left(self) -> float:
         def pace(column: str) -> float:

@@ -12,12 +12,19 @@ from cbmlib.kit.support.files import write_text
 from cbmlib.kit.support.project import SHIPPED
 
 SUMMARY = SHIPPED / "results" / "summary.json"
-_CALL = re.compile(r'print\(kit\.committed\("(\w+)"\)\)')
+_CALL = re.compile(r'kit\.committed\("(\w+)"\)')
+
+
+class _Shown(str):
+    """Text that a cell shows as it is. Printing it would mix it into a command's own output."""
+
+    def __repr__(self) -> str:
+        return str.__str__(self)
 
 
 def committed(name: str) -> str:
     """Return the committed result of an experiment, or "claims", beside what was published."""
-    return "\n".join(json.loads(SUMMARY.read_bytes())[name])
+    return _Shown("\n".join(json.loads(SUMMARY.read_bytes())[name]))
 
 
 def summary(results_folder: object = SHIPPED / "results") -> dict[str, list[str]]:
@@ -82,11 +89,14 @@ def refresh() -> None:
         notebook = json.loads(path.read_bytes())
         for cell in notebook["cells"]:
             if call := _CALL.search("".join(cell["source"])):
-                text = (committed(call[1]) + "\n").splitlines(keepends=True)
-                cell |= {
+                shown = {"text/plain": committed(call[1]).splitlines(keepends=True)}
+                output = {
+                    "data": shown,
                     "execution_count": 1,
-                    "outputs": [{"name": "stdout", "output_type": "stream", "text": text}],
+                    "metadata": {},
+                    "output_type": "execute_result",
                 }
+                cell |= {"execution_count": 1, "outputs": [output]}
                 write_text(path, json.dumps(notebook, indent=1, ensure_ascii=False) + "\n")
 
 
