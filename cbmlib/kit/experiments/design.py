@@ -105,7 +105,7 @@ def make_design(name: str | Experiment, request: Request) -> Design:
     cells = conditions(list(pairs), arms, request)
     whole_arms = arms_of(experiment, replace(request, regimes=[], sweep={}, baseline=None, winners=()))
     left_out = {
-        "models": set(default_models) - set(models),
+        "models": experiment.datasets and set(default_models) - set(models),
         "data sets": experiment.datasets and set(default_datasets) - {data.name for data in datasets},
         "arms": {arm.name for arm in whole_arms} - {n for arm in arms for n in (arm.name, arm.swept_from)},
         "seeds": any(set(cell.planned_seeds) - set(cell.seeds) for cell in cells),
