@@ -83,9 +83,9 @@ def stamp_of(paths: Iterable[Path], root: Path) -> list[object]:
     stamps: list[object] = []
     prefix = f"{root}{os.sep}"
     for path in paths:
-        name = str(path).removeprefix(prefix)
+        name = (text := str(path)).removeprefix(prefix)
         try:
-            status = path.stat()
+            status = os.stat(text)
             stamps.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         except OSError:
             stamps.append(name)

@@ -1,6 +1,7 @@
 """One look for every figure, and one colour-blind-safe colour for each regime."""
 
 import io
+import os
 import textwrap
 import zlib
 from collections import Counter
@@ -168,6 +169,9 @@ class Plot:
         return buffer.getvalue()
 
     def _repr_png_(self) -> bytes:
+        # Nobody watches a headless notebook, so it takes the saved picture at whatever size that has.
+        if os.environ.get("CBM_HEADLESS") and self.saved_as:
+            return self.saved_as[-1].read_bytes()
         return self.png(dpi=140 if self.caption else 100)
 
 

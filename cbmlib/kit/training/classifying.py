@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from cbmlib.kit.data import catalog
 from cbmlib.kit.data.dataset import Dataset
@@ -120,6 +119,8 @@ class VolumeClassification(Classification):
 def _forward_pass(name: str, width: float, shape: tuple[int, ...]) -> tuple[float, int]:
     with torch.random.fork_rng([]):
         model = build_model(Recipe(model=name, width=width, side=max(shape[-1], 8)), classes=10)
+    from torch.utils.flop_counter import FlopCounterMode  # It imports triton.
+
     counter = FlopCounterMode(display=False)
     try:
         # The counter does not know the CPU's fused attention.
