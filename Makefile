@@ -118,8 +118,10 @@ lint: setup
 	$(PY) -m mypy
 	$(PY) -c "from importlinter.cli import lint_imports_command as main; main()" --no-cache --no-logo
 
+# In the given order, so that no long file of few tests is left for last with a core idle.
 test: lint
-	OMP_NUM_THREADS=1 $(PY) -m pytest --numprocesses 2 --dist loadfile --nbval-lax --nbval-current-env tests notebooks
+	OMP_NUM_THREADS=1 $(PY) -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+		--nbval-lax --nbval-current-env tests notebooks
 
 quick: setup
 	$(PY) -m pytest -m "not slow" tests

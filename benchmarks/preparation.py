@@ -34,7 +34,8 @@ print(seconds, prepared, peak(), (job.data / "pixels.bin").stat().st_size // 2**
 """
 
 _DECODE = """
-import os, sys, time
+import gc, os, sys, time
+gc.set_threshold(100_000)  # As the command and its kernel have it.
 from pathlib import Path
 from cbmlib.kit.data.cache import decode
 from cbmlib.kit.data.dataset import Dataset
