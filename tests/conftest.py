@@ -16,6 +16,7 @@ torch.set_num_threads(1)
 NEEDS = {
     "gpu": (torch.cuda.is_available(), "no CUDA GPU"),
     "slurm": (os.environ.get("CBM_TEST_SLURM"), "run `make slurm-test`"),
+    "long": (os.environ.get("CBM_TEST_LONG"), "set CBM_TEST_LONG=1"),
     "hub": (os.environ.get("CBM_TEST_HUB"), "set CBM_TEST_HUB=1 to download models"),
     "real_data": (os.environ.get("CBM_TEST_DATA"), "set CBM_TEST_DATA to a folder with the real data sets"),
 }

@@ -21,3 +21,5 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - name: Lint, tests, and nbval on every notebook
         run: .ci/run
+        env:
+          CBM_TEST_LONG: "1"

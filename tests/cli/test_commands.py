@@ -22,6 +22,7 @@ def test_the_documented_loops_learn(name):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_regime_in_one_file_runs_in_compare_with_a_search(tmp_path):
     write_classes(
         tmp_path / "my photos (2)", splits=[""], classes=("a_b & 50%", "<b>", "=1+1", "$\\x$"), count=10

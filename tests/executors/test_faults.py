@@ -82,6 +82,7 @@ def finish(process, folder):
     return output, (folder / "my results/smoke/table2.csv").read_text()
 
 
+@pytest.mark.long
 def test_kill_9_and_ctrl_c_leave_no_worker_and_change_no_result(tmp_path, start, unbroken):
     moments = random.Random(0)
     for through_make, number in ((True, signal.SIGKILL), (False, signal.SIGKILL), (True, signal.SIGINT)):
@@ -100,6 +101,7 @@ def test_kill_9_and_ctrl_c_leave_no_worker_and_change_no_result(tmp_path, start,
     assert not [*tmp_path.rglob("*.pt"), *tmp_path.rglob("*.partial")]
 
 
+@pytest.mark.long
 def test_two_commands_on_one_store_train_each_run_once(tmp_path, start, unbroken):
     outputs, tables = zip(*[finish(process, tmp_path) for process in (start(True), start(True))], strict=True)
     assert "".join(outputs).count(": done") == 4 and set(tables) == {unbroken}

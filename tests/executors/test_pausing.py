@@ -93,6 +93,7 @@ def test_the_time_left_follows_measured_epochs(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_crowded_gpu_and_a_spoilt_process_cost_no_run(tmp_path, capsys):
     (tmp_path / "mishaps.py").write_text(f"""
 import os, pathlib, time

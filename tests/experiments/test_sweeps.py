@@ -76,6 +76,7 @@ def test_a_choice_says_when_values_tie_and_never_takes_an_idle_one(tmp_path, cap
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_only_the_winner_meets_the_test_set(tmp_path):
     a_study = study(tmp_path, regimes="cbm", sweep="learning_rate=1e-9,0.05", search=True, jobs=1)
     assert [result.cell.recipe.learning_rate for result in a_study.run().cells] == [0.05]
