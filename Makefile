@@ -124,7 +124,7 @@ test: lint
 		--nbval-lax --nbval-current-env tests notebooks
 
 quick: setup
-	$(PY) -m pytest -m "not slow" tests
+	OMP_NUM_THREADS=1 $(PY) -m pytest --numprocesses 2 --dist loadfile -m "not slow" tests
 
 bench: setup
 	$(PY) -m benchmarks
