@@ -124,7 +124,7 @@ test: lint
 		--nbval-lax --nbval-current-env tests notebooks
 
 quick: setup
-	OMP_NUM_THREADS=1 $(PY) -m pytest --numprocesses 2 --dist loadfile -m "not slow" tests
+	$(PY) -m pytest -m "not slow" --ignore tests/reporting/test_explorer.py tests
 
 bench: setup
 	$(PY) -m benchmarks
