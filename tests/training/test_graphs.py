@@ -11,7 +11,6 @@ from cbmlib.kit.training.classification import Trainer, train
 from cbmlib.kit.training.task import SpoiltProcessError
 from cbmlib.kit.training.undoing import undone
 from tests.helpers import untimed
-from tests.regimes.conftest import registry_restored  # noqa: F401
 from tests.training.one_step import SETTINGS, Tape, assert_follows_the_curriculum, with_tensor_rates
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:the compiled step")]

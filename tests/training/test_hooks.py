@@ -12,7 +12,6 @@ from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.classification import Trainer, train
 from cbmlib.kit.training.step import Step
 from tests.helpers import ROOT, interrupt_after, task, untimed, write_classes
-from tests.regimes.conftest import registry_restored  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_model")]
 
