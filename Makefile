@@ -1,6 +1,7 @@
 # `make help` lists the targets and variables.
 PYTHON ?= python3
 VENV ?= .venv
+INSTALLER = pip
 
 # An active conda environment stands in for .venv. Its base environment is left alone.
 ifneq ($(and $(CONDA_PREFIX),$(filter-out base,$(or $(CONDA_DEFAULT_ENV),active))),)
@@ -93,7 +94,7 @@ setup: $(READY)
 $(STAMP): pyproject.toml constraints.txt
 	@echo 'Installing into $(ENVIRONMENT); this takes a few minutes, once.' >&2
 	@$(CREATE)
-	@$(PY) -m pip install --quiet $(PINS) --editable '.[dev]' >&2
+	@$(PY) -m $(INSTALLER) install --quiet $(PINS) --editable '.[dev]' >&2
 	@touch $@
 
 $(EXPERIMENTS): setup

@@ -99,3 +99,9 @@ def test_every_link_leads_to_a_file_and_a_heading():
                 assert heading in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles], (
                     page.name
                 )
+
+
+def test_every_file_of_the_project_that_a_page_names_exists():
+    pattern = r"`((?:benchmarks|cbmlib|docs|notebooks|tests)/[\w/.]+)`"
+    named = [(page.name, path) for page in PAGES for path in re.findall(pattern, page.read_text())]
+    assert named and not [(page, path) for page, path in named if not (ROOT / path).exists()]
