@@ -1,12 +1,14 @@
 """Sweeps, choices among their values, and a user's own experiment."""
 
+import numpy as np
 import pytest
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 from cbmlib.kit import Study, UserError, make_request
 from cbmlib.kit.experiments.choosing import winners
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.params import Experiment
-from cbmlib.kit.store.record import Record
+from cbmlib.kit.store.record import Record, pack
 from tests.helpers import ROOT, jobs_of, study, write_classes
 
 FADE = ROOT / "docs/examples/fade.py"
@@ -73,6 +75,21 @@ def test_a_choice_says_when_values_tie_and_never_takes_an_idle_one(tmp_path, cap
         tried.store.save(Record(run=job.run, profile="smoke", metrics={"accuracy": accuracy}))
     assert [best.cell.arm.name for best in winners(tried.results())] == ["cbm cbm.max_ratio=0.4"]
     assert "2 settings tie" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("counts", "ratio"), [((9, 1), 0.5), ((5, 5), 0.3)])
+def test_a_choice_rests_on_balanced_accuracy_where_classes_are_unequal(tmp_path, counts, ratio):
+    tried, labels = study(tmp_path, regimes="cbm", sweep="cbm.max_ratio=0.3,0.5"), np.repeat([0, 1], counts)
+    # One mistake in the last class, against two in the first.
+    for job, mistaken in zip(jobs_of(tried), ([9], [0, 1]), strict=True):
+        answers = np.where(np.isin(range(10), mistaken), 1 - labels, labels)
+        metrics = {
+            "accuracy": 100 * accuracy_score(labels, answers),
+            "balanced_accuracy": 100 * balanced_accuracy_score(labels, answers),
+        }
+        packed = {"packed_labels": pack(labels), "packed_predictions": pack(answers)}
+        tried.store.save(Record(run=job.run, profile="smoke", metrics=metrics, **packed))
+    assert [best.cell.arm.name for best in winners(tried.results())] == [f"cbm cbm.max_ratio={ratio}"]
 
 
 @pytest.mark.slow

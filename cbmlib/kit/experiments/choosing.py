@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import fmean
 
-from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.errors import UserError
 
@@ -25,7 +25,9 @@ def _best(arm: str, points: list[ConditionResult]) -> ConditionResult:
     # A point at which the regime does nothing would pass conventional training off as that regime.
     if not (acting := [point for point in points if not point.cell.idle]):
         raise UserError(f"SEARCH: {arm} acts at none of the values tried ({points[0].cell.idle}); try others")
-    metric = "balanced_accuracy" if _has_unequal_classes(acting[0]) else acting[0].cell.kind.metric
+    records = [record for point in acting for record in point.finished.values()]
+    balanced = has_unequal_classes(records[0]) and all("balanced_accuracy" in r.metrics for r in records)
+    metric = "balanced_accuracy" if balanced else acting[0].cell.kind.metric
     scores = [round(fmean(point.values(metric).values()), 9) for point in acting]
     tied = [point for point, score in zip(acting, scores, strict=True) if score == max(scores)]
     names = "; ".join(point.cell.arm.name for point in tied)
@@ -34,11 +36,3 @@ def _best(arm: str, points: list[ConditionResult]) -> ConditionResult:
     )
     say(f"On the validation split {outcome}, with {metric.replace('_', ' ')} {max(scores):.2f}.")
     return tied[0]
-
-
-def _has_unequal_classes(point: ConditionResult) -> bool:
-    records = point.finished.values()
-    counts = next(iter(records)).details.get("class_counts") or [1]
-    return max(counts) > 1.5 * min(counts) and all(
-        "balanced_accuracy" in record.metrics for record in records
-    )

@@ -4,11 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from cbmlib.kit.experiments.design import Condition, Design
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import raise_problems
 
 Pair = tuple[str, str]
+# Classes count as unequal once the largest has this many times the scored samples of the smallest.
+_UNEQUAL = 1.5
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,14 @@ class ConditionResult:
             for entry in record.history[epoch - 1 : epoch]
             if metric in entry
         }
+
+
+def has_unequal_classes(record: Record | None) -> bool:
+    if record is None or not record.packed_labels:
+        return False
+    counts = np.unique(record.labels, return_counts=True)[1]
+    # A stratified split leaves equal classes a sample apart.
+    return bool(counts.max() >= _UNEQUAL * counts.min() and counts.max() - counts.min() > 1)
 
 
 def last_common_epoch(records: Iterable[Record], metric: str) -> int | None:

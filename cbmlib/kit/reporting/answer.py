@@ -3,14 +3,13 @@
 import shlex
 
 from cbmlib.kit.experiments.request import Request
-from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
 from cbmlib.kit.reporting.captions import arms_label, idle_arms, listed
 from cbmlib.kit.reporting.comparisons import Comparison, compare
 from cbmlib.kit.reporting.published import Published
 from cbmlib.kit.reporting.remedies import make_command, short_path
 from cbmlib.kit.reporting.scores import (
     first_classified,
-    has_unequal_classes,
     learnt_nothing,
     majority_text,
     metric_named,

@@ -8,9 +8,6 @@ import numpy as np
 from cbmlib.kit.experiments.results import ConditionResult
 from cbmlib.kit.store.record import Record
 
-# Classes count as unequal once the largest has this many times the test samples of the smallest.
-UNEQUAL = 1.5
-
 
 class Metric(NamedTuple):
     label: str
@@ -80,14 +77,6 @@ def scores(result: ConditionResult, metric: str) -> dict[int, float]:
 def first_classified(arms: Iterable[ConditionResult]) -> Record | None:
     """Return a finished run that holds the test labels."""
     return next((r for result in arms for r in result.finished.values() if r.packed_labels), None)
-
-
-def has_unequal_classes(record: Record | None) -> bool:
-    if record is None:
-        return False
-    counts = np.unique(record.labels, return_counts=True)[1]
-    # A stratified split leaves equal classes a sample apart.
-    return bool(counts.max() >= UNEQUAL * counts.min() and counts.max() - counts.min() > 1)
 
 
 def majority_text(record: Record) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.arms import value_text
-from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
 from cbmlib.kit.models import LABELS
 from cbmlib.kit.reporting.captions import listed, pair_label, provenance, scored_on
 from cbmlib.kit.reporting.cells import USAGE, paused_scores, usage
@@ -23,7 +23,6 @@ from cbmlib.kit.reporting.published import Published
 from cbmlib.kit.reporting.remedies import how_to_get, what_is_lacking, what_is_left_out
 from cbmlib.kit.reporting.scores import (
     first_classified,
-    has_unequal_classes,
     majority_text,
     metric_named,
     scores,
