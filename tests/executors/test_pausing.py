@@ -92,6 +92,15 @@ def test_the_time_left_follows_measured_epochs(tmp_path):
     assert progress.seconds_left() == pytest.approx((20 + 300) / 5)
 
 
+def test_a_cheap_arm_does_not_set_the_pace_of_a_dear_one(tmp_path):
+    cheap, dear = jobs_of(study(tmp_path, regimes="conventional,cbm"))
+    expected = {cheap.title: Expected("a", 1, 10, "cheap"), dear.title: Expected("a", 3, 10, "dear")}
+    progress = Progress(2, expected)
+    progress.epoch(cheap, {"epoch": 1, "seconds": 1})
+    progress.epoch(dear, {"epoch": 1, "seconds": 30})
+    assert progress.seconds_left() == 2 * 30
+
+
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_crowded_gpu_and_a_spoilt_process_cost_no_run(tmp_path, capsys):

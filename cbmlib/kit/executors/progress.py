@@ -1,7 +1,6 @@
 """The progress of a command's runs: a bar with the time left, and a line for each event."""
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,11 +14,17 @@ _SCORES = {"accuracy": "accuracy {:.2f}%", "map50": "mAP {:.3f}"}
 
 @dataclass
 class Expected:
-    """What is left of one run. Runs of one `column` are taken to be equally far off their estimate."""
+    """What is left of one run. It is taken to be as far off its estimate as the runs most like it."""
 
     column: str
     epochs: int
     epoch_seconds: float
+    arm: str = ""
+
+    @property
+    def groups(self) -> list[tuple[str, ...]]:
+        """From the narrowest to the widest. Arms can differ severalfold, as CL-MAE does from MAE."""
+        return [(self.column, self.arm), (self.column,), ()]
 
 
 class Progress:
@@ -35,7 +40,7 @@ class Progress:
         self._expected, self._workers, self._deadline = dict(expected or {}), workers, deadline
         self._started = self._last_estimate = time.monotonic()
         self._last_score: dict[str, str] = {}
-        self._seconds: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])  # measured, and expected
+        self._seconds: dict[tuple[str, ...], list[float]] = {}  # by group: measured, and expected
         self._bar = progress_bar(
             sum(run.epochs for run in self._expected.values()) or None, "Training", "epochs"
         )
@@ -64,7 +69,8 @@ class Progress:
         score = self._last_score[job.title] = "".join(f", {text}" for text in scores)
         if run := self._expected.get(job.title):
             run.epochs, run.epoch_seconds = max(run.epochs - 1, 0), run.epoch_seconds or epoch["seconds"]
-            for totals in (self._seconds[run.column], self._seconds["all"]):
+            for group in run.groups:
+                totals = self._seconds.setdefault(group, [0.0, 0.0])
                 totals[0] += epoch["seconds"]
                 totals[1] += run.epoch_seconds
         if time.monotonic() - self._last_estimate > 0.5:
@@ -83,11 +89,11 @@ class Progress:
         self._bar.update(0)
 
     def seconds_left(self) -> float:
-        def pace(column: str) -> float:
-            measured, expected = self._seconds.get(column) or self._seconds.get("all") or (1, 1)
+        def pace(run: Expected) -> float:
+            measured, expected = next(filter(None, map(self._seconds.get, run.groups)), (1, 1))
             return measured / expected
 
-        runs = [run.epochs * run.epoch_seconds * pace(run.column) for run in self._expected.values()]
+        runs = [run.epochs * run.epoch_seconds * pace(run) for run in self._expected.values()]
         return max(sum(runs) / self._workers, *runs, 0)
 
     def end(self, job: Job, status: str, error: str = "") -> None:

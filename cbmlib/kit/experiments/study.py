@@ -240,7 +240,11 @@ def train(studies: Sequence[Study]) -> None:
         study.prepare_own_data()
     store.tidy_finished()
     plan, workers = joint_plan(studies)
-    expected = {r.title: Expected(r.column, r.epochs_left, r.epoch_seconds) for r in plan if r.epochs_left}
+    expected = {
+        run.title: Expected(run.column, run.epochs_left, run.epoch_seconds, run.cell.arm.name)
+        for run in plan
+        if run.epochs_left
+    }
     progress = Progress(len(expected), expected, workers, first.request.deadline)
     jobs = _jobs_in_order(studies, plan, workers, progress)
     if not first.cluster:
