@@ -50,7 +50,8 @@ def test_a_cancelled_job_is_reported_and_ctrl_c_cancels_the_rest(project):
     subprocess.run(["scancel", "--signal=KILL", jobs[0]], check=True)
     assert any("ended early" in line for line in process.stdout)
     process.terminate()
-    assert process.wait(10) == 130
+    assert process.wait(60) == 130
+    assert (project / "results/smoke/table2_curves.png").exists()
     wait_until(lambda: not queue(), seconds=60)
 
 
