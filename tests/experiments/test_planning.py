@@ -56,6 +56,19 @@ def test_missing_data_costs_only_its_own_cells(tmp_path):
         results.raise_if_failed()
 
 
+def test_the_time_left_counts_no_run_whose_data_must_still_be_fetched_by_hand(tmp_path, monkeypatch):
+    counted = []
+
+    def count_runs(jobs, store, workers, progress):
+        counted.append(progress.total)
+        return {}
+
+    monkeypatch.setattr("cbmlib.kit.experiments.study.run_locally", count_runs)
+    write_classes(tmp_path / "sea_animals")
+    study(tmp_path, regimes="cbm", datasets="sea_animals,sport_balls,digits", data=tmp_path).run()
+    assert counted == [2]
+
+
 def test_a_dry_run_needs_no_data_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     flags = ["--profile=paper", "--models=resnet18", "--regimes=conventional,cbm", "--dry-run"]

@@ -240,10 +240,12 @@ def train(studies: Sequence[Study]) -> None:
         study.prepare_own_data()
     store.tidy_finished()
     plan, workers = joint_plan(studies)
+    by_hand = {run.cell.dataset for run in plan if run.cell.dataset.kaggle}
+    lacking = {data for data in by_hand if not is_present(data, first.request.data_folder)}
     expected = {
         run.title: Expected(run.column, run.epochs_left, run.epoch_seconds, run.cell.arm.name)
         for run in plan
-        if run.epochs_left
+        if run.epochs_left and run.cell.dataset not in lacking
     }
     progress = Progress(len(expected), expected, workers, first.request.deadline)
     jobs = _jobs_in_order(studies, plan, workers, progress)
