@@ -35,7 +35,7 @@ def reconstructions_figure(results: Results) -> Plot:
         f"restored them. The photographs are samples that no run trained on. {provenance(results)}"
     )
     columns = 1 + max(len(pictures.epochs) for pictures in shown.values())
-    figure, axes = panels(len(shown), columns, (1.4, 1.55), caption)
+    figure, axes = panels(len(shown), columns, (1.4, 1.7), caption)
     for row, (label, pictures) in zip(axes, shown.items(), strict=True):
         run, grid = records[label].run, pictures.hidden.shape[-1]
         originals = photographs(min(run.recipe.side, _LARGEST_SIDE // grid * grid))
