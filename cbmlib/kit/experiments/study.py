@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from cbmlib.kit.data.catalog import is_present
+from cbmlib.kit.data.catalog import Entry, is_present
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.executors.local import run_locally, workers_for
 from cbmlib.kit.executors.progress import Expected, Progress
@@ -240,15 +240,15 @@ def train(studies: Sequence[Study]) -> None:
         study.prepare_own_data()
     store.tidy_finished()
     plan, workers = joint_plan(studies)
-    by_hand = {run.cell.dataset for run in plan if run.cell.dataset.kaggle}
-    lacking = {data for data in by_hand if not is_present(data, first.request.data_folder)}
+    absent = {d for d in {run.cell.dataset for run in plan} if not is_present(d, first.request.data_folder)}
+    unobtainable = {data for data in absent if data.kaggle}
     expected = {
         run.title: Expected(run.column, run.epochs_left, run.epoch_seconds, run.cell.arm.name)
         for run in plan
-        if run.epochs_left and run.cell.dataset not in lacking
+        if run.epochs_left and run.cell.dataset not in unobtainable
     }
     progress = Progress(len(expected), expected, workers, first.request.deadline)
-    jobs = _jobs_in_order(studies, plan, workers, progress)
+    jobs = _jobs_in_order(studies, plan, absent, workers, progress)
     if not first.cluster:
         failures = run_locally(jobs, store, workers, progress)
     else:
@@ -261,19 +261,18 @@ def train(studies: Sequence[Study]) -> None:
 
 
 def _jobs_in_order(
-    studies: Sequence[Study], plan: list[PlannedRun], workers: int, progress: Progress
+    studies: Sequence[Study], plan: list[PlannedRun], absent: set[Entry], workers: int, progress: Progress
 ) -> Iterator[Job]:
     """Yield the jobs that need training, preparing data only when its first run's turn has come."""
     store, request, owners = studies[0].store, studies[0].request, {study.inputs: study for study in studies}
     target = studies[0].design.experiment.name if len(studies) == 1 else "all"
     finished, given, keyed = store.finished(), set(), -1
-    present = {data: is_present(data, request.data_folder) for data in {run.cell.dataset for run in plan}}
     with suppress(OutOfTime):
         for run in plan:
             if is_past(request.deadline):
                 break
             # Nothing is downloaded only to confirm runs that are there.
-            wanted = run.epochs_left or present[run.cell.dataset]
+            wanted = run.epochs_left or run.cell.dataset not in absent
             job = owners[run.inputs].jobs_of(run.cell).get(run.seed) if wanted else None
             settled = job and job.run.key == run.key and not run.epochs_left
             if job is None or settled or job.run.key in finished or job.run.key in given:
