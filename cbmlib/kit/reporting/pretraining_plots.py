@@ -10,6 +10,7 @@ from cbmlib.kit.pretraining.pictures import PHOTOGRAPHS, Pictures, photographs
 from cbmlib.kit.reporting.captions import provenance
 from cbmlib.kit.reporting.style import Plot, bare, panels, styled
 
+_GAP = 1 / 16  # of a picture's height
 _GREY = 128
 _LARGEST_SIDE = 224
 
@@ -35,7 +36,9 @@ def reconstructions_figure(results: Results) -> Plot:
         f"restored them. The photographs are samples that no run trained on. {provenance(results)}"
     )
     columns = 1 + max(len(pictures.epochs) for pictures in shown.values())
-    figure, axes = panels(len(shown), columns, (1.4, 1.7), caption)
+    figure, axes = panels(len(shown), columns, (1.4, 1.9), caption)
+    # A pair with its gap is this much wider than an original, so all photographs come out alike.
+    axes[0, 0].get_gridspec().set_width_ratios([1] + [2 + _GAP] * (columns - 1))
     for row, (label, pictures) in zip(axes, shown.items(), strict=True):
         run, grid = records[label].run, pictures.hidden.shape[-1]
         originals = photographs(min(run.recipe.side, _LARGEST_SIDE // grid * grid))
@@ -64,5 +67,5 @@ def _seen_and_restored(original: np.ndarray, hidden: np.ndarray, restored: np.nd
 
 def _joined(pictures: list[np.ndarray], axis: int) -> np.ndarray:
     """Set the pictures in a column (axis 0) or a row, with white between them."""
-    gap = np.full_like(pictures[0], 255).take(range(max(1, len(pictures[0]) // 16)), axis)
+    gap = np.full_like(pictures[0], 255).take(range(max(1, int(len(pictures[0]) * _GAP))), axis)
     return np.concatenate([part for picture in pictures for part in (gap, picture)][1:], axis)
