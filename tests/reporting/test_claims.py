@@ -82,7 +82,7 @@ def test_no_claim_is_judged_on_what_lacks_its_subject():
     table8 = invented(scores, name="table8")
     assert verdict_of("fine_tuning", table8).verdict == "supported"
     quoted = verdict_of("quoted_rival", table8)
-    assert quoted.verdict == "not run" and "cannot show this" in quoted.evidence
+    assert quoted.verdict == "not run" and quoted.evidence == "resnet18.a1_in1k cannot show this"
     full = verdict_of("quoted_rival", invented({"cbm": [96, 97, 98, 97, 97]}, "paper", "table8"))
     assert full.verdict == "inconclusive" and full.begun[0].difference.mean == pytest.approx(97 - 86.8)
 

@@ -56,7 +56,7 @@ class Judgement:
     @property
     def evidence(self) -> str:
         if not self.comparisons:
-            return f"{'; '.join(self.passed_over)} cannot show this"
+            return f"{listed(self.passed_over)} cannot show this"
         if not self.begun:
             return NOTHING
         if len(self.begun) == 1:
@@ -90,10 +90,10 @@ def judge(experiments: Iterable[Results]) -> list[Judgement]:
         comparisons, passed_over = [], []
         for results in present:
             for arms in results.by_pair().values():
-                if _is_about(claim, arms):
-                    comparisons += _comparisons(claim, arms, results)
+                if others := _off_subject(claim, arms):
+                    passed_over += others
                 else:
-                    passed_over.append(arms_label(arms))
+                    comparisons += _comparisons(claim, arms, results)
         comparisons += [Comparison(n, "all", None, False) for n in claim.experiments if n not in by_name]
         unswept = all(map(_sweep_has_one_point, present))
         judgements.append(Judgement(claim, requests[0].profile, comparisons, unswept, tuple(passed_over)))
@@ -166,12 +166,15 @@ def _sweep_has_one_point(results: Results) -> bool:
     return results.design.experiment.sweep is not None and len(points) < 2
 
 
-def _is_about(claim: Claim, arms: dict[str, ConditionResult]) -> bool:
-    pair = next(iter(arms.values())).cell.pair
-    return all(
-        not patterns or any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
-        for name, patterns in zip(pair, (claim.models, claim.datasets), strict=True)
-    )
+def _off_subject(claim: Claim, arms: dict[str, ConditionResult]) -> list[str]:
+    """Return the label of the arms' model, and of their data set, if the claim is about others."""
+    cell = next(iter(arms.values())).cell
+    labels = cell.model_label, cell.dataset.label
+    return [
+        label
+        for label, name, patterns in zip(labels, cell.pair, (claim.models, claim.datasets), strict=True)
+        if patterns and not any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+    ]
 
 
 def _comparisons(claim: Claim, arms: dict[str, ConditionResult], results: Results) -> list[Comparison]:
