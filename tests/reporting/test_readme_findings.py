@@ -1,0 +1,89 @@
+"""Every number in the README's results and limits comes from the committed records or from a plan."""
+
+import json
+import math
+import re
+
+import pandas as pd
+import pytest
+
+from cbmlib.kit.experiments import cost
+from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.experiments.params import load_arms
+from cbmlib.kit.experiments.request import make_request
+from tests.helpers import ROOT
+
+README = (ROOT / "README.md").read_text().partition("## Results")[2].partition("## Manual")[0]
+VERDICTS = re.findall(r"^\| (.+) \| \*\*(.+)\*\* \| (.+) \|$", README, re.MULTILINE)
+PROSE = " ".join(README.split())
+FIGURE = r"[+-][\d.]+ \[.+?\]|\d+ of \d+ seeds|n=\d+|above \d+\.\d+"
+NAMES = r"`.+?`|\]\(.+?\)|ResNet-18|CIFAR-10|CvT-13|Food-101|Table \d|3-D|95% interval"
+
+
+def records_of(table, committed):
+    keys = " ".join(pd.read_csv(committed / f"{table}.csv").runs.dropna()).split()
+    return [json.loads((committed / f"runs/{key}.json").read_text()) for key in keys]
+
+
+def table2_rows(committed):
+    for row in pd.read_csv(committed / "table2.csv").itertuples():
+        measured = f"{row.mean:.2f} ± {row.std:.2f}"
+        published = f"{row.published_mean:.2f} ± {row.published_std:.2f}"
+        yield f"| {load_arms()[row.regime].label} | {measured} | {row.n} | {published} |"
+
+
+def measured_protocol(committed):
+    records = records_of("table2", committed)
+    recipes = [record["run"]["recipe"] for record in records]
+    ((width, images, epochs),) = {(r["width"], r["train_images"], r["epochs"]) for r in recipes}
+    assert width == 0.25
+    yield f"quarter-width network, {images:,} training images, {epochs} epochs"
+    yield f"seeds counted from {min(record['run']['seed'] for record in records)}"
+    minutes = [record["cpu_seconds_per_epoch"] * epochs / 60 for record in records]
+    yield f"{math.floor(min(minutes))} to {math.ceil(max(minutes))} core-minutes"
+    (epochs,) = {record["run"]["recipe"]["epochs"] for record in records_of("augmentation", committed)}
+    yield f"at {epochs} epochs"
+
+
+def paper_protocol(committed):
+    cells = make_design("table2", make_request("paper")).cells
+    (cell,) = [c for c in cells if (*c.pair, c.arm.name) == ("resnet18", "cifar10", "cbm")]
+    images = cost.expected_size(cell)[0]
+    yield f"full width, {images:,} images, {cell.recipe.epochs} epochs, {len(cell.seeds)} seeds"
+    (epoch,) = set(pd.read_csv(committed.parent / "paper/table2.csv").paused_epoch.dropna())
+    yield f"paused at epoch {epoch:.0f} of {cell.recipe.epochs}"
+    runs = sum(len(c.seeds) for c in cells)
+    hours = sum(cost.estimate(c, "cuda", []).seconds * len(c.seeds) for c in cells) / 3600
+    speed = cost._FLOP_PER_SECOND["cuda"] / 1e12
+    yield f"{runs} runs: about {round(hours, -1):.0f} GPU-hours at an assumed {speed:.0f} TFLOP"
+
+
+@pytest.fixture(scope="module")
+def phrases(committed):
+    return [*table2_rows(committed), *measured_protocol(committed), *paper_protocol(committed)]
+
+
+def test_the_table_the_protocols_and_the_costs(phrases):
+    assert [phrase for phrase in phrases if phrase not in PROSE] == []
+
+
+def test_each_verdict_and_its_figures(committed):
+    claims = pd.read_csv(committed / "claims.csv")
+    claims = claims[claims.Verdict != "not run"]
+    assert [row[:2] for row in VERDICTS] == list(zip(claims.Claim, claims.Verdict, strict=True))
+    for (claim, _, ours), measured in zip(VERDICTS, claims.Measured, strict=True):
+        # A claim of several comparisons has their figures in its table in the report.
+        if measured.startswith("comparisons:"):
+            page = (committed / "report.md").read_text().replace("\\", "")
+            measured = page.partition(f"**{claim}: ")[2].partition("Measured in profile")[0]
+        figures = re.findall(FIGURE, ours)
+        assert figures and set(figures) <= set(re.findall(FIGURE, measured)), claim
+
+
+def test_no_other_number_is_given(phrases):
+    rest = PROSE
+    for claim, _, ours in VERDICTS:
+        rest = rest.replace(claim, "", 1).replace(ours, re.sub(FIGURE, "", ours), 1)
+    for phrase in phrases:
+        rest = rest.replace(phrase, "")
+    assert re.findall(r".{0,30}\d.{0,30}", re.sub(NAMES, "", rest)) == []
