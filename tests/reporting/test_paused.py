@@ -1,6 +1,7 @@
 import io
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -54,3 +55,10 @@ def test_every_exhibit_works_with_no_run(name):
 def test_empty_plots_render():
     results = invented({}, "smoke", "compare", sweep="cbm.grid=2,4")
     assert all(plot.png(20) for plot in [*exhibits.exhibited_plots(results), galleries.arms_figure("a", {})])
+
+
+def test_pspd_shows_its_weight_functions_even_with_no_run():
+    axis = plots.pacing_plot(invented({}, "smoke", "pspd")).figure.axes[-1]
+    hard, soft = (np.interp([0.25, 0.9, 1.2], *line.get_data()) for line in axis.lines)
+    assert hard == pytest.approx([1, 1, 0]) and soft == pytest.approx([0.75, 0.1, 0], abs=1e-6)
+    assert [text.get_text() for text in axis.artists[0].get_texts()] == ["Hard", "Soft"]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -19,9 +20,11 @@ from cbmlib.kit.reporting.scores import confusion, first_classified, metric_name
 from cbmlib.kit.reporting.sheet import Sheet, say
 from cbmlib.kit.reporting.statistics import mean_and_deviation
 from cbmlib.kit.reporting.style import Plot, line_styles, styled
+from cbmlib.selfpaced import self_paced_weights
 
 Arms = dict[str, ConditionResult]
 _MOST_LABELLED_CLASSES, _MOST_MATRICES = 12, 6
+_APPLIED = "What the regimes applied in each epoch"
 
 
 @styled()
@@ -106,34 +109,21 @@ def applied_panels(results: Results) -> list[tuple[Panel, str, list[ConditionRes
 @styled()
 def applied_plot(results: Results, ax: Any = None) -> Plot:
     """Return what the regimes really applied in each epoch, from the records."""
-    panels = applied_panels(results)
-    sheet = Sheet([f"{panel.title} {where}".strip() for panel, where, _ in panels] or [""], ax)
-    styles = line_styles(result.cell.arm.name for result in results.cells)
-    for axis, (panel, _, arms) in zip(sheet.axes, panels, strict=False):
-        # An arm has a colour and a marker; the panel's values have the dashes.
-        dashes: dict[str, Any] = {}
-        for result in arms:
-            for entry, label in _entries(result, panel).items():
-                line = dashes.setdefault(label, ("-", "--", ":", "-.")[len(dashes) % 4])
-                style = styles[result.cell.arm.name] | {"linestyle": line}
-                _draw_history(axis, result, entry, label=result.cell.arm.label, **style)
-        if len(dashes) > 1:
-            keys = [Line2D([], [], color="0.3", linestyle=line, linewidth=1) for line in dashes.values()]
-            axis.add_artist(Legend(axis, keys, list(dashes), fontsize=6.5))
-        axis.set(xlabel="Epoch", ylabel=panel.unit)
-    if not panels:
-        say(sheet.axes[0], "nothing recorded")
-    sheet.legend()
-    name = f"{results.design.experiment.name}_applied"
-    return sheet.plot(
-        name, "What the regimes applied in each epoch", f"Means over seeds. {provenance(results)}"
-    )
+    name, note = f"{results.design.experiment.name}_applied", f"Means over seeds. {provenance(results)}"
+    return _applied_sheet(results, ax).plot(name, _APPLIED, note)
 
 
+@styled()
 def pacing_plot(results: Results, ax: Any = None) -> Plot:
-    """Return `applied_plot` under its released file name."""
-    plot = applied_plot(results, ax)
-    return Plot("pspd", plot.figure, plot.caption, plot.title)
+    """Return `applied_plot` with a last panel of the self-paced weight functions."""
+    sheet = _applied_sheet(results, ax, "Weight functions")
+    axis, losses = sheet.axes[-1], torch.linspace(0, 1.5, 301)
+    for mode, line in (("hard", "--"), ("soft", "-")):
+        axis.plot(losses.numpy(), self_paced_weights(losses, 1.0, mode).numpy(), line, color="0.3", lw=1)
+    axis.add_artist(Legend(axis, axis.lines[-2:], ["Hard", "Soft"], fontsize=6.5))
+    axis.set(xlabel="Loss / age", ylabel="Weight")
+    note = f"Means over seeds; the weight functions are the formulas. {provenance(results)}"
+    return sheet.plot("pspd", _APPLIED, note)
 
 
 @styled()
@@ -170,6 +160,30 @@ def _sheet_of_pairs(results: Results, ax: Any) -> tuple[list[Arms], Sheet]:
     every = list(results.by_pair().values())
     pairs = [arms for arms in every if any(r.finished or r.paused for r in arms.values())] or every[:1]
     return pairs, Sheet(list(map(arms_label, pairs)), ax, most_columns=4 if len(pairs) in (7, 8, 12) else 3)
+
+
+def _applied_sheet(results: Results, ax: Any, *more_titles: str) -> Sheet:
+    """Draw the regimes' panels, and leave an empty one for each of `more_titles`."""
+    panels = applied_panels(results)
+    titles = [f"{panel.title} {where}".strip() for panel, where, _ in panels] or [""]
+    sheet = Sheet([*titles, *more_titles], ax)
+    styles = line_styles(result.cell.arm.name for result in results.cells)
+    for axis, (panel, _, arms) in zip(sheet.axes, panels, strict=False):
+        # An arm has a colour and a marker; the panel's values have the dashes.
+        dashes: dict[str, Any] = {}
+        for result in arms:
+            for entry, label in _entries(result, panel).items():
+                line = dashes.setdefault(label, ("-", "--", ":", "-.")[len(dashes) % 4])
+                style = styles[result.cell.arm.name] | {"linestyle": line}
+                _draw_history(axis, result, entry, label=result.cell.arm.label, **style)
+        if len(dashes) > 1:
+            keys = [Line2D([], [], color="0.3", linestyle=line, linewidth=1) for line in dashes.values()]
+            axis.add_artist(Legend(axis, keys, list(dashes), fontsize=6.5))
+        axis.set(xlabel="Epoch", ylabel=panel.unit)
+    if not panels:
+        say(sheet.axes[0], "nothing recorded")
+    sheet.legend()
+    return sheet
 
 
 def _score_label(results: Results) -> str:
