@@ -16,6 +16,7 @@ from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.identity import Basis, file_inputs, run_of
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.request import cache_folder as cache_folder
+from cbmlib.kit.experiments.sparse_data import erasure_warning
 from cbmlib.kit.models.weights import find_weights, weights_digest
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.support.bars import say
@@ -104,6 +105,8 @@ class Inputs:
             )
             inputs["weights"] = weights_digest(weights)
         dataset = self.dataset(cell)
+        if isinstance(dataset, Dataset) and (warning := erasure_warning(cell, dataset)):
+            say(warning)
         for regime in cell.regimes:
             if source := REGISTRY[regime.name].similarity_source(regime.options):
                 with until(request.deadline):
