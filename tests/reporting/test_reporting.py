@@ -178,6 +178,15 @@ def test_differences_are_drawn_against_the_named_baseline():
     assert axis.lines[2].get_xdata()[0] == pytest.approx(89.20 - 90.48)
 
 
+@pytest.mark.parametrize(("cbs", "scale"), [(55, "linear"), (25, "symlog")])
+def test_a_collapsed_arm_leaves_room_for_the_small_differences(cbs, scale):
+    scores = {"conventional": [60, 61, 62], "cbs": [cbs, cbs + 1.5, cbs + 2], "cbm": [61, 62.1, 63]}
+    axis = Figure().subplots()
+    plots.differences_plot(invented(scores, seeds="0-2"), ax=axis)
+    assert axis.get_xscale() == scale
+    assert ("logarithmic beyond ±5" in axis.get_xlabel()) == (scale == "symlog")
+
+
 def test_too_few_axes_are_refused():
     design = make_design("table2", make_request("demo"))
     results = stored_results(design, [record(cell, 0, 50) for cell in design.cells])

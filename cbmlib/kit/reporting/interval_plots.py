@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, NullLocator, ScalarFormatter
 
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.reporting.captions import changed_settings, listed, provenance
@@ -15,6 +16,7 @@ from cbmlib.kit.reporting.sheet import Sheet, say
 from cbmlib.kit.reporting.style import BLUE, ORANGE, Plot, styled
 
 _LINE, _MARGINS, _LETTERS = 0.145, 0.65, 54
+_NEAR, _FAR = 5, 20  # points from zero
 _KEYS: dict[str, dict[str, Any]] = {
     "Measured, 95% interval": {"marker": "o", "color": BLUE, "markersize": 4},
     "Unfinished: no verdict": {"marker": "o", "color": "0.45", "markerfacecolor": "white", "markersize": 4},
@@ -130,6 +132,7 @@ def _sheet(groups: Groups, ax: Any) -> Sheet:
     axis.grid(axis="x", color="0.92", linewidth=0.6)
     axis.set(ylim=(max(y, 1) + 0.2, 0), axisbelow=True)
     axis.set_xlabel(f"Difference ({listed(m.unit for m in metrics)})" if metrics else "Difference")
+    _compress_far_values(axis, [c for rows in groups.values() for _, c in rows])
     if not groups:
         say(axis, "no pair of runs yet")
     for label in filter(used.__contains__, _KEYS):
@@ -138,13 +141,28 @@ def _sheet(groups: Groups, ax: Any) -> Sheet:
     return sheet
 
 
+def _compress_far_values(axis: Any, comparisons: list[Comparison]) -> None:
+    """On a linear axis, one collapsed arm would shrink the small intervals to dots."""
+    reaches = [max(map(abs, d.interval or [d.mean])) for c in comparisons if (d := c.difference)]
+    if not reaches or min(reaches) > _NEAR or max(reaches) < _FAR:
+        return
+    axis.set_xscale("symlog", base=2, linthresh=_NEAR)
+    ticks = [0, *(sign * _NEAR * 2**step for sign in (-1, 1) for step in (0, 1, 3, 5, 7))]
+    axis.xaxis.set(
+        major_locator=FixedLocator(sorted(ticks)),
+        minor_locator=NullLocator(),
+        major_formatter=ScalarFormatter(),
+    )
+    axis.set_xlabel(f"{axis.get_xlabel()}\nlogarithmic beyond ±{_NEAR}")
+
+
 def _draw_comparison(axis: Any, comparison: Comparison, y: float) -> set[str]:
     """Return the keys of the legend that it uses."""
     measured, unfinished, published = _KEYS
     difference, kind = comparison.difference, measured if comparison.complete else unfinished
     assert difference is not None
     if difference.interval:
-        axis.plot(difference.interval, (y, y), color=_KEYS[kind]["color"], linewidth=1.3)
+        axis.plot(difference.interval, (y, y), color=_KEYS[kind]["color"], linewidth=1.3, solid_capstyle="butt")
     axis.plot(difference.mean, y, zorder=3, **_KEYS[kind])
     if not comparison.published or not comparison.published.same_data:
         return {kind}
