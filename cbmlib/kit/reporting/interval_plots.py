@@ -162,7 +162,8 @@ def _draw_comparison(axis: Any, comparison: Comparison, y: float) -> set[str]:
     difference, kind = comparison.difference, measured if comparison.complete else unfinished
     assert difference is not None
     if difference.interval:
-        axis.plot(difference.interval, (y, y), color=_KEYS[kind]["color"], linewidth=1.3, solid_capstyle="butt")
+        look = {"color": _KEYS[kind]["color"], "linewidth": 1.3, "solid_capstyle": "butt"}
+        axis.plot(difference.interval, (y, y), **look)
     axis.plot(difference.mean, y, zorder=3, **_KEYS[kind])
     if not comparison.published or not comparison.published.same_data:
         return {kind}
