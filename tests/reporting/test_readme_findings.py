@@ -11,6 +11,7 @@ from cbmlib.kit.experiments import cost
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.params import load_arms
 from cbmlib.kit.experiments.request import make_request
+from cbmlib.kit.reporting.claims import NOT_THE_PAPERS
 from tests.helpers import ROOT
 
 README = (ROOT / "README.md").read_text().partition("## Results")[2].partition("## Manual")[0]
@@ -30,6 +31,11 @@ def table2_rows(committed):
         measured = f"{row.mean:.2f} ± {row.std:.2f}"
         published = f"{row.published_mean:.2f} ± {row.published_std:.2f}"
         yield f"| {load_arms()[row.regime].label} | {measured} | {row.n} | {published} |"
+
+
+def margin_of_the_main_result(committed):
+    (row,) = pd.read_csv(committed / "table2_tests.csv").query("regime == 'cbm'").itertuples()
+    yield f"widens the interval to [{row.overall_low:+.2f}, {row.overall_high:+.2f}]"
 
 
 def measured_protocol(committed):
@@ -60,7 +66,8 @@ def paper_protocol(committed):
 
 @pytest.fixture(scope="module")
 def phrases(committed):
-    return [*table2_rows(committed), *measured_protocol(committed), *paper_protocol(committed)]
+    sources = table2_rows, margin_of_the_main_result, measured_protocol, paper_protocol
+    return [phrase for source in sources for phrase in source(committed)]
 
 
 def test_the_table_the_protocols_and_the_costs(phrases):
@@ -70,8 +77,10 @@ def test_the_table_the_protocols_and_the_costs(phrases):
 def test_each_verdict_and_its_figures(committed):
     claims = pd.read_csv(committed / "claims.csv")
     claims = claims[claims.Verdict != "not run"]
-    assert [row[:2] for row in VERDICTS] == list(zip(claims.Claim, claims.Verdict, strict=True))
-    for (claim, _, ours), measured in zip(VERDICTS, claims.Measured, strict=True):
+    own = README.partition("| not the paper's claim |")[2]
+    rows = [(text + f" {NOT_THE_PAPERS}" * (f"| {text} |" in own), verdict) for text, verdict, _ in VERDICTS]
+    assert rows == list(zip(claims.Claim, claims.Verdict, strict=True))
+    for claim, (*_, ours), measured in zip(claims.Claim, VERDICTS, claims.Measured, strict=True):
         # A claim of several comparisons has their figures in its table in the report.
         if measured.startswith("comparisons:"):
             page = (committed / "report.md").read_text().replace("\\", "")
