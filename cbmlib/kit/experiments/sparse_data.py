@@ -2,13 +2,10 @@
 
 import math
 
-import numpy as np
-import torch
-
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.regimes.cbm import CBM
-from cbmlib.kit.training.augment import normalise
+from cbmlib.kit.training.classifying import read_images
 from cbmlib.masking import hidden_count, patch_saliency
 
 _SAMPLES = 32
@@ -25,7 +22,7 @@ def erasure_warning(cell: Condition, dataset: Dataset) -> str | None:
     positions = range(0, len(split), math.ceil(len(split) / _SAMPLES))
     erased = 0
     for position in positions:  # One at a time, since a scan is large.
-        image = normalise(torch.from_numpy(split.read(np.array([position]))).movedim(-1, 1), cell.recipe.side)
+        image = read_images(split, [position], cell.recipe.side)
         (saliency,) = patch_saliency(image, options.grid, mode=options.saliency)
         hidden = hidden_count(len(saliency), ratio)
         erased += bool(saliency.topk(hidden).values.sum() >= _NEARLY_ALL_EDGES)

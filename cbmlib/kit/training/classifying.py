@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cbmlib.kit.data import catalog
-from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.data.dataset import Dataset, Split
 from cbmlib.kit.models import VOLUME_MODELS, build_model
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import UserError
@@ -37,6 +37,11 @@ class Work(NamedTuple):
     training_flop: float
     scoring_flop: float
     layers: int
+
+
+def read_images(split: Split, positions: list[int], side: int) -> Tensor:
+    """Return some samples as the regimes see them."""
+    return normalise(torch.from_numpy(split.read(np.array(positions))).movedim(-1, 1), side)
 
 
 class Classification:
@@ -69,8 +74,7 @@ class Classification:
     def examples(self, dataset: Any, recipe: Recipe) -> Tensor:
         """Return two training images as the regimes see them."""
         split = dataset.splits_for(recipe)[0]
-        pixels = split.read(np.array([len(split) // 3, len(split) - 1]))
-        return normalise(torch.from_numpy(pixels).movedim(-1, 1), recipe.side)
+        return read_images(split, [len(split) // 3, len(split) - 1], recipe.side)
 
     def class_means(self, dataset: Any, recipe: Recipe) -> np.ndarray:
         assert isinstance(dataset, Dataset)
