@@ -38,6 +38,13 @@ def margin_of_the_main_result(committed):
     yield f"widens the interval to [{row.overall_low:+.2f}, {row.overall_high:+.2f}]"
 
 
+def other_occlusions(committed):
+    tests = pd.read_csv(committed / "occlusion_tests.csv").query("baseline == 'conventional'")
+    for row in tests.set_index("regime").loc[["random_erasing", "hide_and_seek", "gridmask"]].itertuples():
+        interval = f"{row.difference:+.2f} [{row.low:+.2f}, {row.high:+.2f}]"
+        yield f"| {load_arms()[row.Index].label} | {interval}, n={row.n} |"
+
+
 def measured_protocol(committed):
     records = records_of("table2", committed)
     recipes = [record["run"]["recipe"] for record in records]
@@ -47,8 +54,9 @@ def measured_protocol(committed):
     yield f"seeds counted from {min(record['run']['seed'] for record in records)}"
     minutes = [record["cpu_seconds_per_epoch"] * epochs / 60 for record in records]
     yield f"{math.floor(min(minutes))} to {math.ceil(max(minutes))} core-minutes"
-    (epochs,) = {record["run"]["recipe"]["epochs"] for record in records_of("augmentation", committed)}
-    yield f"at {epochs} epochs"
+    for table in "augmentation", "augmentation_long":
+        (epochs,) = {record["run"]["recipe"]["epochs"] for record in records_of(table, committed)}
+        yield f"at {epochs} epochs"
 
 
 def paper_protocol(committed):
@@ -66,7 +74,7 @@ def paper_protocol(committed):
 
 @pytest.fixture(scope="module")
 def phrases(committed):
-    sources = table2_rows, margin_of_the_main_result, measured_protocol, paper_protocol
+    sources = table2_rows, margin_of_the_main_result, other_occlusions, measured_protocol, paper_protocol
     return [phrase for source in sources for phrase in source(committed)]
 
 
