@@ -64,17 +64,31 @@ def paper_protocol(committed):
     (cell,) = [c for c in cells if (*c.pair, c.arm.name) == ("resnet18", "cifar10", "cbm")]
     images = cost.expected_size(cell)[0]
     yield f"full width, {images:,} images, {cell.recipe.epochs} epochs, {len(cell.seeds)} seeds"
-    (epoch,) = set(pd.read_csv(committed.parent / "paper/table2.csv").paused_epoch.dropna())
-    yield f"paused at epoch {epoch:.0f} of {cell.recipe.epochs}"
     runs = sum(len(c.seeds) for c in cells)
     hours = sum(cost.estimate(c, "cuda", []).seconds * len(c.seeds) for c in cells) / 3600
     speed = cost._FLOP_PER_SECOND["cuda"] / 1e12
     yield f"{runs} runs: about {round(hours, -1):.0f} GPU-hours at an assumed {speed:.0f} TFLOP"
 
 
+def paused_pair(committed):
+    paper = committed.parent / "paper"
+    rows = pd.read_csv(paper / "table2.csv").dropna(subset="paused_runs").set_index("regime")
+    (epoch,) = set(rows.paused_epoch.astype(int))
+    scores = {}
+    for regime, key in rows.paused_runs.items():
+        record = json.loads((paper / f"runs/paused/{key}.json").read_text())
+        run, history = record["run"], record["history"]
+        assert len(history) == epoch and history[-1]["rate"] == run["recipe"]["learning_rate"]
+        scores[regime] = history[-1]["accuracy"]
+        yield f"paused at epoch {epoch} of {run['recipe']['epochs']}"
+        yield f"in {run['precision']} on a {record['hardware'].split()[0]}"
+    yield "conventional {conventional:.2f}, CBM {cbm:.2f}".format(**scores)
+
+
 @pytest.fixture(scope="module")
 def phrases(committed):
-    sources = table2_rows, margin_of_the_main_result, other_occlusions, measured_protocol, paper_protocol
+    sources = [table2_rows, margin_of_the_main_result, other_occlusions, measured_protocol]
+    sources += [paper_protocol, paused_pair]
     return [phrase for source in sources for phrase in source(committed)]
 
 
