@@ -80,7 +80,10 @@ def mask_patches(
 class SaliencyMasker(nn.Module):
     """Hide `ratios[epoch]` of each image's patches in training; the identity in eval mode.
 
-    `saliency` is "grey", "channels" (see `gradient_magnitude`) or "uniform". For the rest see `mask_patches`.
+    `saliency` is "grey", "channels" (see `gradient_magnitude`) or "uniform". For `replacement` and
+    `shift` see `mask_patches`. The last two options are ours. With `random_count`, each image loses any
+    number of patches from none up to the epoch's count. An image stops losing patches before they hold
+    more than `saliency_cap` of its saliency, so a small subject is not erased.
     """
 
     hidden_counts: Tensor
@@ -95,8 +98,12 @@ class SaliencyMasker(nn.Module):
         replacement: bool = False,
         generator: torch.Generator | None = None,
         shift: bool = False,
+        random_count: bool = False,
+        saliency_cap: float = 1.0,
     ) -> None:
         super().__init__()
+        self.random_count = random_count
+        self.saliency_cap = check_number("saliency_cap", saliency_cap, 0, 1)
         check_choice("saliency", saliency, ("grey", "channels", "uniform"))
         self.ratios = check_ratios(ratios)
         if isinstance(grid, (tuple, list)):
@@ -127,8 +134,13 @@ class SaliencyMasker(nn.Module):
         return self.grid**axes if isinstance(self.grid, int) else math.prod(self.grid)
 
     def random_numbers(self, axes: int) -> int:
-        """Return the width of `noise`: one number a patch, then one an axis if the grid shifts."""
-        return self.patches(axes) + bool(self.shift) * axes
+        """Return the width of `noise`: one a patch, one an axis for a shift, and one for a random count."""
+        width = self.patches(axes)
+        if self.shift:
+            width += axes
+        if self.random_count:
+            width += 1
+        return width
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
         """Mask a batch, or one (1, H, W) or (3, H, W) image. `noise`, (B, random_numbers), stands in for
@@ -145,10 +157,19 @@ class SaliencyMasker(nn.Module):
         else:
             check_shape("noise", noise, shape)
             check_all(noise.clamp(0, 1) == noise, "noise must lie in [0, 1], as torch.rand's does")
+        if self.random_count:
+            hidden = (noise[:, -1:] * (hidden + 1)).long().clamp(max=hidden)
+            noise = noise[:, :-1]
         noise, offsets = _split_noise(noise, images, counts)
         uniform = self.saliency == "uniform"
         weights = torch.ones_like(noise) if uniform else _saliency(images, counts, self.saliency, offsets)
-        return _hide(images, _draw(weights, hidden, noise, self.replacement), counts, offsets)
+        if self.saliency_cap < 1:
+            hidden = torch.as_tensor(hidden, device=images.device)  # Then the draw comes in its order.
+        drawn = _draw(weights, hidden, noise, self.replacement)
+        if self.saliency_cap < 1:
+            saliency = _saliency(images, counts, "grey", offsets) if uniform else weights
+            drawn = _within_cap(drawn, saliency, self.saliency_cap)
+        return _hide(images, drawn, counts, offsets)
 
     def _plan(self, axes: int) -> tuple[int | Tensor, torch.Generator | None]:
         """Return how many patches to hide, and the generator that picks them."""
@@ -182,7 +203,8 @@ class SaliencyMasker(nn.Module):
         return {**super().__getstate__(), "_rank": _workers.rank(), "generator": packed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"shift": False} | state)  # Version 0.1 had no shift, and shared no epoch.
+        # A masker that an earlier release pickled lacks the later options, and may share no epoch.
+        super().__setstate__({"shift": False, "random_count": False, "saliency_cap": 1.0} | state)
         self._shared_epoch = state.get("_shared_epoch", torch.tensor(self.epoch)).cpu().share_memory_()
         if isinstance(packed := state["generator"], tuple):
             self.generator = torch.Generator(packed[0]).set_state(torch.ByteTensor(packed[1]))
@@ -284,6 +306,13 @@ def _draw(weights: Tensor, count: int | Tensor, noise: Tensor, replacement: bool
         return drawn
     # A count on the device cannot size a tensor, so the surplus draws are voided.
     return torch.where(torch.arange(patches, device=drawn.device) < count, drawn, patches)
+
+
+def _within_cap(drawn: Tensor, saliency: Tensor, cap: float) -> Tensor:
+    """Void each image's draws from the first that takes its hidden saliency above `cap`."""
+    patches = saliency.shape[1]
+    hidden_saliency = F.pad(saliency, (0, 1)).gather(1, drawn).cumsum(1)
+    return torch.where(hidden_saliency <= cap, drawn, patches)
 
 
 def _hide(images: Tensor, drawn: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:

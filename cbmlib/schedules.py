@@ -38,25 +38,42 @@ SCHEDULES = tuple(_FORMULAS)
 
 
 def schedule(
-    name: str | Iterable[float] = "linear_repeat", epochs: int = 200, max_ratio: float = 0.4, period: int = 5
+    name: str | Iterable[float] = "linear_repeat",
+    epochs: int = 200,
+    max_ratio: float = 0.4,
+    period: int = 5,
+    *,
+    clean_finish: float = 0.0,
 ) -> list[float]:
     """Return one masking ratio per epoch.
 
     `name` is one of `SCHEDULES`, or the ratios themselves. The `*_released` schedules follow the
-    authors' code where it differs from the printed formula.
+    authors' code where it differs from the printed formula. `clean_finish` is ours: that last share
+    of the epochs hides nothing.
     """
     epochs = check_integer("epochs", epochs, 1)
     max_ratio = check_number("max_ratio", max_ratio, 0, 1)
     period = check_integer("period", period, 1)
-    if not isinstance(name, str):
+    if isinstance(name, str):
+        check_choice("schedule name", name, SCHEDULES)
+        if name == "linear_repeat_released" and period != RELEASED_PERIOD:
+            raise ValueError(f"period must be 5 for {name}, got {period}; linear_repeat takes any")
+        formula = _FORMULAS[name]
+        ratios = [min(formula(k, epochs, max_ratio, period), max_ratio) for k in range(1, epochs + 1)]
+    else:
         ratios = check_ratios(name)
         if len(ratios) != epochs:
             raise ValueError(f"schedule must list {epochs} ratios, one an epoch, got {len(ratios)}")
-        return ratios
-    check_choice("schedule name", name, SCHEDULES)
-    if name == "linear_repeat_released" and period != RELEASED_PERIOD:
-        raise ValueError(f"period must be 5 for {name}, got {period}; linear_repeat takes any")
-    return [min(_FORMULAS[name](k, epochs, max_ratio, period), max_ratio) for k in range(1, epochs + 1)]
+    clean = _clean_epochs(epochs, check_number("clean_finish", clean_finish, 0, 1))
+    return ratios[: epochs - clean] + [0.0] * clean
+
+
+def _clean_epochs(epochs: int, share: float) -> int:
+    """Round up, so that a short run finishes clean too. Only a share of 1 takes the first epoch."""
+    if share == 1:
+        return epochs
+    without_round_off = round(epochs * share, 9)  # 100 * 0.07 is a little above 7.
+    return min(math.ceil(without_round_off), epochs - 1)
 
 
 def check_ratios(ratios: Iterable[float]) -> list[float]:

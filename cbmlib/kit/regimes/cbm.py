@@ -47,11 +47,23 @@ class CBM(Occlusion):
         replacement: bool = False
         shift: bool = False
         falling: bool = False
+        clean_finish: Share = 0.0
+        random_count: bool = False
+        saliency_cap: Share = 1.0
 
-        IMPLIED = {"shift": False, "falling": False}
+        IMPLIED = {
+            "shift": False,
+            "falling": False,
+            "clean_finish": 0.0,
+            "random_count": False,
+            "saliency_cap": 1.0,
+        }
 
         def ratios(self, epochs: int) -> list[float]:
-            return super().ratios(epochs)[:: -1 if self.falling else 1]
+            ratios = super().ratios(epochs)
+            if self.falling:
+                ratios.reverse()
+            return schedule(ratios, epochs, clean_finish=self.clean_finish)
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
@@ -65,6 +77,8 @@ class CBM(Occlusion):
             saliency=options.saliency,
             replacement=options.replacement,
             shift=options.shift,
+            random_count=options.random_count,
+            saliency_cap=options.saliency_cap,
         ).to(context.device)
 
     @classmethod
