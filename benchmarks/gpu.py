@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import baseline_loop, convolution_rate, interleaved, report, timed, write_noise
+from cbmlib.kit.classification.trainer import Trainer
+from cbmlib.kit.compiled.step import CompiledStep
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.cost import estimate
 from cbmlib.kit.experiments.study import Study
 from cbmlib.kit.training.checkpoint import SAVING_SHARE
-from cbmlib.kit.training.classification import Trainer
-from cbmlib.kit.training.compiled import CompiledStep
 
 _SIZE = (50_000, 10_000)
 _TIMED_EPOCHS = 5
@@ -59,7 +59,7 @@ def gpu(scratch: Path) -> None:
         "200 epochs, extrapolated, with start and saving", f"{total:.0f} s", "180 s on an H100", total <= 180
     )
     peak = convolution_rate("cuda", torch.bfloat16 if job.run.precision == "bf16" else torch.float32)
-    flop = estimate(study.design.cells[0], "cuda", [], _SIZE).flop / job.run.recipe.epochs
+    flop = estimate(study.design.conditions[0], "cuda", [], _SIZE).flop / job.run.recipe.epochs
     report("share of the convolution's rate", f"{flop / ours / peak:.0%} of {peak / 1e12:.0f} TFLOP a second")
 
 

@@ -25,7 +25,7 @@ started = time.perf_counter()
 seconds, prepared = time.perf_counter() - started, peak()
 
 from torch import nn
-from cbmlib.kit.training import classification
+from cbmlib.kit.classification import trainer as classification
 
 # The data path is under test, so the model is the least that trains.
 classification.build_model = lambda *_: nn.Sequential(nn.Conv2d(3, 10, 1, 96), nn.Flatten())

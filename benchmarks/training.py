@@ -11,11 +11,11 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import convolution_rate, interleaved, report, timed, write_noise
+from cbmlib.kit.classification.trainer import Trainer
 from cbmlib.kit.executors.hardware import usable_cores
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.cost import estimate
 from cbmlib.kit.experiments.study import Study
-from cbmlib.kit.training.classification import Trainer
 
 _SIZE = (5_000, 10_000)
 _BASELINE_SWEEP = """
@@ -86,7 +86,7 @@ def sweep(scratch: Path) -> None:
     measured = f"{images / ours:.0f} images a second against {images / plain:.0f}: {plain / ours:.2f}x"
     report(f"sweep of {len(jobs)} runs on {cores} cores", measured, "1.5x", plain >= 1.5 * ours)
     torch.set_num_threads(1)
-    flop = estimate(study.design.cells[0], "cpu", [], _SIZE).flop * len(jobs)
+    flop = estimate(study.design.conditions[0], "cpu", [], _SIZE).flop * len(jobs)
     peak = cores * convolution_rate("cpu")
     report("share of the convolution's rate", f"{flop / ours / peak:.0%} of {peak / 1e9:.0f} GFLOP a second")
     report("peak memory of a worker", f"{max(record.peak_memory_mb for record in results.records):.0f} MB")

@@ -1,6 +1,5 @@
 """Curriculum by Masking and self-paced learning. Everything exported here needs torch alone."""
 
-from cbmlib import _moved  # noqa: F401
 from cbmlib.masking import SaliencyMasker, gradient_magnitude, mask_patches, patch_saliency
 from cbmlib.schedules import SCHEDULES, schedule
 from cbmlib.selfpaced import (
@@ -14,7 +13,7 @@ from cbmlib.selfpaced import (
 )
 from cbmlib.transforms import MaskTransform
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = ["MaskTransform", "SaliencyMasker", "gradient_magnitude", "mask_patches", "patch_saliency"]
 __all__ += ["SCHEDULES", "schedule", "age_schedule", "quantile_age", "FrozenTeacher"]

@@ -22,7 +22,7 @@ from cbmlib.kit.support.files import write_text
 def show_arms(study: Study, save: bool = False) -> None:
     """Show each arm's settings, and one training image under it over the epochs."""
     show(arms_table(study.design))
-    if not study.design.cells[0].kind.pretrains and (rows := preview(study)):
+    if not study.design.conditions[0].kind.pretrains and (rows := preview(study)):
         show(picture := arms_figure(f"{study.design.experiment.name}_arms", rows))
         if save:
             picture.save(study.request.output)
@@ -54,7 +54,7 @@ def conclude(results: Results) -> None:
 def write_split(study: Study) -> None:
     """Record which file of the user's data went into which split."""
     with suppress(OutOfTime):
-        dataset: Any = study.inputs.dataset(study.design.cells[0])
+        dataset: Any = study.inputs.dataset(study.design.conditions[0])
         write_text(study.request.output / f"{study.design.experiment.name}_split.csv", split_csv(dataset))
 
 
@@ -63,6 +63,6 @@ def data_behind(study: Study, results: Results) -> Any:
     arms = next(iter(results.by_pair().values())).values()
     with suppress(OutOfTime):
         if set.intersection(*(set(result.finished) for result in arms)):
-            return study.inputs.dataset(study.design.cells[0])
+            return study.inputs.dataset(study.design.conditions[0])
     print("The figure waits for one seed at which every arm has finished.", flush=True)
     return None

@@ -68,7 +68,9 @@ def test_a_notebook_without_its_parameters_tag_is_refused(tmp_path, monkeypatch,
     (tmp_path / "notebooks/table2.ipynb").write_text(text.replace('"parameters"', '"other"'))
     monkeypatch.chdir(tmp_path)
     assert cli.main(["run", "table2", "--profile=smoke"]) == 1
-    assert "no cells tagged 'parameters'" in capsys.readouterr().err and not (tmp_path / "results").exists()
+    assert (
+        "no conditions tagged 'parameters'" in capsys.readouterr().err and not (tmp_path / "results").exists()
+    )
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from cbmlib.kit.data.catalog import CATALOG, own_data
-from cbmlib.kit.detection.annotations import Box
+from cbmlib.kit.detection.boxes import Box
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from tests.detection.test_detection_data import load

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cbmlib.kit.data.catalog import CATALOG, own_data
-from cbmlib.kit.detection.annotations import Box
+from cbmlib.kit.detection.boxes import Box
 from cbmlib.kit.detection.dataset import prepare_detection
 from cbmlib.kit.detection.voc_metric import average_precisions
 from cbmlib.kit.support.errors import UserError

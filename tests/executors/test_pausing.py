@@ -25,8 +25,8 @@ def test_paused_and_resumed_equals_unbroken(tmp_path):
     unbroken = run_here(study(tmp_path / "unbroken", **PAIR)).records
     paused = study(tmp_path, until_epoch=1, **PAIR)
     results = paused.run()
-    assert [result.status for result in results.cells] == ["paused"] * 2 and not paused.store.records()
-    assert [result.values_at(1, "accuracy")[0] for result in results.cells] == [
+    assert [result.status for result in results.conditions] == ["paused"] * 2 and not paused.store.records()
+    assert [result.values_at(1, "accuracy")[0] for result in results.conditions] == [
         record.history[0]["accuracy"] for record in unbroken
     ]
     lines = status_lines(paused.store, saved_intents(paused.store), paused.store.everything())
@@ -43,7 +43,7 @@ def test_a_paused_record_needs_no_checkpoint_and_outlives_a_shorter_try(tmp_path
     further = study(tmp_path, regimes="cbm", until_epoch=2)
     run_here(further)
     shutil.rmtree(further.store.work)
-    assert run_here(study(tmp_path, regimes="cbm", until_epoch=1)).cells[0].paused_epoch("accuracy") == 2
+    assert run_here(study(tmp_path, regimes="cbm", until_epoch=1)).conditions[0].paused_epoch("accuracy") == 2
 
 
 def test_a_released_checkpoint_shows_as_paused(tmp_path):
@@ -52,7 +52,7 @@ def test_a_released_checkpoint_shows_as_paused(tmp_path):
     checkpoint = first.store.checkpoint(jobs_of(first)[0].run)
     checkpoint.parent.mkdir(parents=True)
     shutil.copy(fixtures / "checkpoint.pt", checkpoint)
-    (result,) = study(tmp_path, params=fixtures / "params.yaml").results_so_far().cells
+    (result,) = study(tmp_path, params=fixtures / "params.yaml").results_so_far().conditions
     assert result.status == "paused" and result.paused_epoch("accuracy") == 1
 
 
@@ -147,7 +147,7 @@ def test_a_gpu_without_kernels_is_named(tmp_path, monkeypatch, fresh_gpu_check):
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     with pytest.raises(UserError, match="no kernels for the GTX 1080 .*cu126"):
         study(tmp_path)
-    assert study(tmp_path, settings="device=cpu").design.cells
+    assert study(tmp_path, settings="device=cpu").design.conditions
 
 
 def test_an_old_driver_does_not_silently_give_the_demo(tmp_path, monkeypatch, capsys, fresh_gpu_check):

@@ -33,12 +33,14 @@ def test_an_edited_regime_is_another_run_for_the_command_and_the_report(tmp_path
     pretend(study(tmp_path, seeds="0,1", **asked), 10)
     files[edited].write_text(files[edited].read_text() + "STRENGTH = 22\n")
     again = study(tmp_path, **asked)
-    assert [cell.arm.name for cell, _ in again.missing()] == [f"own_{edited}"]
+    assert [condition.arm.name for condition, _ in again.missing()] == [f"own_{edited}"]
     pretend(again, 20)
     report = stored_results(again.design, again.store.everything())
-    assert report.cells[1].values("accuracy") == again.results().cells[1].values("accuracy") == {0: 20}
+    assert (
+        report.conditions[1].values("accuracy") == again.results().conditions[1].values("accuracy") == {0: 20}
+    )
     assert report.left_out == {"other data, weights or regime files": 2}
-    assert len({cell.arm.label for cell in again.design.cells}) == 2
+    assert len({condition.arm.label for condition in again.design.conditions}) == 2
 
 
 def test_left_out_runs_are_counted_by_what_differs(tmp_path):
@@ -54,10 +56,10 @@ def test_left_out_runs_are_counted_by_what_differs(tmp_path):
 def test_folders_of_one_name_get_a_column_each(tmp_path):
     for parent in "ab":
         write_classes(tmp_path / parent / "photos")
-    cells = study(tmp_path, data=tmp_path, datasets="a/photos,b/photos", regimes="cbm").design.cells
-    assert [cell.dataset.label for cell in cells] == ["a/photos", "b/photos"] and cells[0].pair != cells[
-        1
-    ].pair
+    conditions = study(tmp_path, data=tmp_path, datasets="a/photos,b/photos", regimes="cbm").design.conditions
+    assert [condition.dataset.label for condition in conditions] == ["a/photos", "b/photos"] and conditions[
+        0
+    ].pair != conditions[1].pair
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_the_plan_fixes_the_seeds_of_the_profiles_own_protocol():
     def seeds(**asked):
         return {
             c.arm.name: (len(c.seeds), len(c.planned_seeds))
-            for c in Study("table2", "cpu", **asked).design.cells
+            for c in Study("table2", "cpu", **asked).design.conditions
         }
 
     assert (seeds()["cbm"], seeds()["cbs"], seeds(seeds="0-1")["cbm"]) == ((10, 10), (3, 3), (2, 10))
@@ -51,7 +51,7 @@ def test_the_plan_fixes_the_seeds_of_the_profiles_own_protocol():
 @pytest.mark.slow
 def test_missing_data_costs_only_its_own_cells(tmp_path):
     results = study(tmp_path, regimes="cbm", datasets="sport_balls,digits", data=tmp_path).run()
-    assert [result.status for result in results.cells] == ["missing", "complete"]
+    assert [result.status for result in results.conditions] == ["missing", "complete"]
     with pytest.raises(UserError, match="kaggle.com"):
         results.raise_if_failed()
 
@@ -86,5 +86,5 @@ def test_fetch_moves_weights_out_of_the_hubs_cache_and_names_what_it_cannot_get(
     write_classes(tmp_path / "data/sea_animals")
     asked = {"models": "resnet18.a1_in1k", "datasets": "sea_animals,sport_balls", "regimes": "cbm"}
     with pytest.raises(UserError, match="1 problem\n.*Sport Balls"):
-        downloads.fetch(study(tmp_path, **asked).design.cells, tmp_path / "data")
+        downloads.fetch(study(tmp_path, **asked).design.conditions, tmp_path / "data")
     assert (tmp_path / "data/weights/resnet18.a1_in1k/model.safetensors").read_text() == "weights"

@@ -6,8 +6,8 @@ from cbmlib.kit.support.errors import UserError
 from tests.helpers import jobs_of, study
 
 
-def cells(name="table2", profile="paper", **arguments):
-    return make_design(name, make_request(profile, **arguments)).cells
+def conditions(name="table2", profile="paper", **arguments):
+    return make_design(name, make_request(profile, **arguments)).conditions
 
 
 @pytest.mark.parametrize(
@@ -34,13 +34,13 @@ def test_a_bad_request_stops_before_the_data_is_touched(tmp_path, arguments, wor
 
 def test_the_paper_profile_has_the_papers_recipes():
     found = {
-        cell.pair: (
-            cell.recipe.side,
-            cell.recipe.epochs,
-            cell.recipe.weight_decay,
-            cell.regimes[0].options["max_ratio"],
+        condition.pair: (
+            condition.recipe.side,
+            condition.recipe.epochs,
+            condition.recipe.weight_decay,
+            condition.regimes[0].options["max_ratio"],
         )
-        for cell in cells(regimes="cbm") + cells("table8", regimes="cbm")
+        for condition in conditions(regimes="cbm") + conditions("table8", regimes="cbm")
     }
     assert found == {
         ("resnet18", "cifar10"): (32, 200, 5e-4, 0.4),
@@ -59,7 +59,9 @@ def test_the_paper_profile_has_the_papers_recipes():
         ("cvt13", "sport_balls"): (224, 40, 0, 0.6),
         ("cvt13", "architectural_heritage"): (128, 40, 0, 0.6),
     }
-    assert {tuple(cell.recipe.drop_epochs) for cell in cells(models="resnet18")} == {(31, 61, 91)}
+    assert {tuple(condition.recipe.drop_epochs) for condition in conditions(models="resnet18")} == {
+        (31, 61, 91)
+    }
 
 
 def test_paper_without_a_gpu_gives_its_estimate_and_stops(tmp_path):
@@ -67,7 +69,7 @@ def test_paper_without_a_gpu_gives_its_estimate_and_stops(tmp_path):
     # 6 runs of 200 epochs: 50,000 images at 3 x 1.11 GFLOP, and 10,000 at 1.11.
     with pytest.raises(UserError, match=r"6 missing runs are about 0\.21 EFLOP.*FORCE=1"):
         study(tmp_path, **arguments)
-    assert len(study(tmp_path, force=True, **arguments).design.cells) == 6
+    assert len(study(tmp_path, force=True, **arguments).design.conditions) == 6
 
 
 def test_tables_share_runs_and_any_difference_makes_a_new_one(tmp_path):

@@ -15,7 +15,9 @@ FADE = ROOT / "docs/examples/fade.py"
 
 
 def arms(**asked):
-    return {c.arm.name: c.arm.baseline for c in make_design("table2", make_request("smoke", **asked)).cells}
+    return {
+        c.arm.name: c.arm.baseline for c in make_design("table2", make_request("smoke", **asked)).conditions
+    }
 
 
 def test_a_sweep_multiplies_only_the_arms_that_it_affects():
@@ -42,9 +44,9 @@ def test_an_experiments_sweep_builds_arms_of_the_setting_that_it_names(setting, 
     experiment = Experiment(
         name="x", title="", models=["resnet18"], datasets=["digits"], arms=["conventional"], sweep=sweep
     )
-    cells = make_design(experiment, make_request("smoke")).cells
-    assert [cell.arm.regimes for cell in cells] == regimes
-    assert [cell.settings_in_effect()[setting] for cell in cells[-2:]] == [2, 4]
+    conditions = make_design(experiment, make_request("smoke")).conditions
+    assert [condition.arm.regimes for condition in conditions] == regimes
+    assert [condition.settings_in_effect()[setting] for condition in conditions[-2:]] == [2, 4]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_a_choice_says_when_values_tie_and_never_takes_an_idle_one(tmp_path, cap
     tried = study(tmp_path, regimes="cbm", sweep="cbm.max_ratio=0.01,0.3,0.4,0.5")
     for job, accuracy in zip(jobs_of(tried), (99, 50, 70, 70), strict=True):
         tried.store.save(Record(run=job.run, profile="smoke", metrics={"accuracy": accuracy}))
-    assert [best.cell.arm.name for best in winners(tried.results())] == ["cbm cbm.max_ratio=0.4"]
+    assert [best.condition.arm.name for best in winners(tried.results())] == ["cbm cbm.max_ratio=0.4"]
     assert "2 settings tie" in capsys.readouterr().out
 
 
@@ -89,14 +91,14 @@ def test_a_choice_rests_on_balanced_accuracy_where_classes_are_unequal(tmp_path,
         }
         packed = {"packed_labels": pack(labels), "packed_predictions": pack(answers)}
         tried.store.save(Record(run=job.run, profile="smoke", metrics=metrics, **packed))
-    assert [best.cell.arm.name for best in winners(tried.results())] == [f"cbm cbm.max_ratio={ratio}"]
+    assert [best.condition.arm.name for best in winners(tried.results())] == [f"cbm cbm.max_ratio={ratio}"]
 
 
 @pytest.mark.slow
 @pytest.mark.long
 def test_only_the_winner_meets_the_test_set(tmp_path):
     a_study = study(tmp_path, regimes="cbm", sweep="learning_rate=1e-9,0.05", search=True, jobs=1)
-    assert [result.cell.recipe.learning_rate for result in a_study.run().cells] == [0.05]
+    assert [result.condition.recipe.learning_rate for result in a_study.run().conditions] == [0.05]
     scored = sorted(
         (r.run.recipe.evaluate_on, r.run.recipe.learning_rate) for r in a_study.store.finished().values()
     )
@@ -105,13 +107,21 @@ def test_only_the_winner_meets_the_test_set(tmp_path):
 
 def test_an_experiment_of_ones_own_lives_in_one_file():
     own = Study("experiment", "smoke", params=ROOT / "docs/examples/own_experiment.yaml")
-    assert [cell.arm.regimes for cell in own.design.cells] == [(), ("cbm",), ("fade",), ("fade", "cbm")]
+    assert [condition.arm.regimes for condition in own.design.conditions] == [
+        (),
+        ("cbm",),
+        ("fade",),
+        ("fade", "cbm"),
+    ]
     assert own.request.own.claims["fading"].experiments == ("own_experiment",)
 
 
 def test_a_notebooks_lists_have_stand_ins_and_its_text_has_none():
     def pairs(**names):
-        return {cell.pair for cell in Study.in_notebook("table2", {"profile": "smoke"} | names).design.cells}
+        return {
+            condition.pair
+            for condition in Study.in_notebook("table2", {"profile": "smoke"} | names).design.conditions
+        }
 
     assert pairs(models=["cvt13"], datasets=["cifar10"], seeds=range(3)) == {("resnet18", "digits")}
     assert pairs(models="wide_resnet", datasets="cifar10") == {("wide_resnet", "cifar10")}

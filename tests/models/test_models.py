@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
+from cbmlib.kit.classification.trainer import train
 from cbmlib.kit.models import build_model, similarity
 from cbmlib.kit.models.weights import NAME_ENCODER, MissingWeights, find_weights, hub_folder, weights_download
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
-from cbmlib.kit.training.classification import train
 from tests.helpers import task
 
 

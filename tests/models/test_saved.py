@@ -11,12 +11,12 @@ import torch
 from PIL import Image
 
 from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.inference.predicting import predict_csv, write_predictions
+from cbmlib.kit.inference.saved import load_model, read_description, save_model
 from cbmlib.kit.regimes import REGISTRY, load_regime_file
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.tasks import task_kind
+from cbmlib.kit.task_kinds import task_kind
 from cbmlib.kit.training.augment import normalise
-from cbmlib.kit.training.predicting import predict_csv, write_predictions
-from cbmlib.kit.training.saved import load_model, read_description, save_model
 from tests.helpers import ROOT, picture, task, write_classes
 
 pytestmark = pytest.mark.slow

@@ -12,14 +12,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.experiments.params import Experiment
+from cbmlib.kit.inference.predicting import predict_csv
+from cbmlib.kit.inference.saved import save_model
 from cbmlib.kit.models import build_model
 from cbmlib.kit.pretraining.kind import Pretraining
 from cbmlib.kit.pretraining.trainer import Pretrainer, train
 from cbmlib.kit.pretraining.views import Views
 from cbmlib.kit.reporting.pretraining_plots import reconstructions_figure
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.training.predicting import predict_csv
-from cbmlib.kit.training.saved import save_model
 from tests.helpers import interrupt_after, run_here, study, task, untimed, write_classes
 
 pytestmark = pytest.mark.slow

@@ -62,7 +62,7 @@ def test_each_regime_keeps_its_key_and_its_losses(release, tmp_path):
 
 def test_a_released_checkpoint_ends_where_the_unbroken_run_did(release):
     stopped = study(release / "stopped", regimes="cbm+pspd")
-    assert stopped.results_so_far().cells[0].status == "paused"
+    assert stopped.results_so_far().conditions[0].status == "paused"
     (record,) = run_here(stopped).records
     released = json.loads((release / f"finished/smoke/runs/{record.run.key}.json").read_text())
     assert [e["loss"] for e in record.history] == [e["loss"] for e in released["history"]]

@@ -10,9 +10,11 @@ from cbmlib.kit.store.record import PausedRecord, Record, Run, pack
 AWKWARD = ["a_b & 50%", "<b>", "=1+1", r"[x]|\input{y} $5 #1 ~^ *z*", "crème 猫"]
 
 
-def record(cell, seed, score, data="x", labels=None, **fields):
+def record(condition, seed, score, data="x", labels=None, **fields):
     """`score` is an accuracy, an array of predictions, a list of epochs' scores (paused) or None (failed)."""
-    run = Run(recipe=cell.recipe, regimes=cell.regimes, seed=seed, precision="fp32", inputs={"data": data})
+    run = Run(
+        recipe=condition.recipe, regimes=condition.regimes, seed=seed, precision="fp32", inputs={"data": data}
+    )
     fields = {"run": run, "profile": "any", "hardware": "CPU"} | fields
     if score is None:
         return Record(error="diverged", **fields)
@@ -23,16 +25,16 @@ def record(cell, seed, score, data="x", labels=None, **fields):
         fields = {"classes": [f"class {n}" for n in range(labels.max() + 1)]} | fields
         fields |= {"packed_predictions": pack(score), "packed_labels": pack(labels)}
         score = 100 * float((score == labels).mean())
-    history = [{"epoch": cell.recipe.epochs, "accuracy": score}]
+    history = [{"epoch": condition.recipe.epochs, "accuracy": score}]
     return Record(**{"history": history, "metrics": {"accuracy": score}} | fields)
 
 
 def records_for(design, scores, **fields):
     return [
-        record(cell, seed, score, **fields)
-        for cell in design.cells
-        if cell.pair == design.cells[0].pair
-        for seed, score in enumerate(scores.get(cell.arm.name, []))
+        record(condition, seed, score, **fields)
+        for condition in design.conditions
+        if condition.pair == design.conditions[0].pair
+        for seed, score in enumerate(scores.get(condition.arm.name, []))
     ]
 
 

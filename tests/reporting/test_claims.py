@@ -93,7 +93,7 @@ def test_less_is_better_for_a_loss(tmp_path):
     )
     design = make_design("table2", make_request("cpu", params=tmp_path / "own.yaml"))
     records = [
-        record(design.cells[arm], seed, 50, metrics={"nll": arm * (1 + seed / 50)})
+        record(design.conditions[arm], seed, 50, metrics={"nll": arm * (1 + seed / 50)})
         for arm in (1, 2)
         for seed in range(3)
     ]
@@ -108,9 +108,9 @@ def own(tmp_path, monkeypatch):
     def results(labels, **arms):
         design = make_design("compare", make_request("cpu", data=folder, regimes="conventional,cbm"))
         records = [
-            record(cell, seed, predictions, labels=labels, details={"class_counts": [7, 3]})
-            for cell in design.cells
-            for seed, predictions in enumerate(arms[cell.arm.name])
+            record(condition, seed, predictions, labels=labels, details={"class_counts": [7, 3]})
+            for condition in design.conditions
+            for seed, predictions in enumerate(arms[condition.arm.name])
         ]
         return stored_results(design, records)
 
@@ -147,13 +147,13 @@ def test_with_unequal_classes_the_answer_rests_on_balanced_accuracy(own):
 def test_the_model_to_use_is_chosen_without_the_test_set(own, tmp_path, capsys):
     labels = np.arange(40) % 2
     results = own(labels, conventional=[labels] * 3, cbm=[wrong_at(labels, 0, 1, 2), labels, labels])
-    key = results.cells[1].finished[0].run.key
+    key = results.conditions[1].finished[0].run.key
     answer = claims.plain_answer(results)
     assert f"cbm predict results/cpu/models/{key}.safetensors" in answer and "fixed beforehand" in answer
     assert f"make rerun RUN={key} KEEP_MODELS=1 DATA='my scans' PROFILE=cpu" in answer
     assert str(tmp_path) not in answer
 
-    best = results.cells[0].finished[2]
+    best = results.conditions[0].finished[2]
     for run in results.records:
         run.metrics["validation_accuracy"] = 90 if run is best else 80
     (tmp_path / "results/cpu/models").mkdir(parents=True)

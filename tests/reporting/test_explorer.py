@@ -11,9 +11,9 @@ from PIL import Image
 from cbmlib.kit import Batch, Context, UserError, make_request
 from cbmlib.kit.data.folders import class_folders
 from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.explorer import samples as explorer_data
+from cbmlib.kit.explorer.controls import MaskExplorer
 from cbmlib.kit.regimes import build_regime
-from cbmlib.kit.reporting import explorer_data
-from cbmlib.kit.reporting.explorer import MaskExplorer
 from cbmlib.kit.reporting.method_plots import read_photograph
 from cbmlib.kit.training.augment import normalise
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from cbmlib.kit.reporting import claims, plots, tables
-from cbmlib.kit.reporting.formats import Table
+from cbmlib.kit.reporting.text_table import Table
 from tests.reporting.invented import AWKWARD, invented
 
 SCORES = {

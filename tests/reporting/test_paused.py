@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cbmlib.kit.analysis import frames
 from cbmlib.kit.experiments.params import load_experiments
-from cbmlib.kit.reporting import claims, exhibits, frames, galleries, plots, tables
+from cbmlib.kit.reporting import claims, exhibits, galleries, plots, tables
 from tests.reporting.invented import invented
 
 

@@ -60,7 +60,7 @@ def measured_protocol(committed):
 
 
 def paper_protocol(committed):
-    cells = make_design("table2", make_request("paper")).cells
+    cells = make_design("table2", make_request("paper")).conditions
     (cell,) = [c for c in cells if (*c.pair, c.arm.name) == ("resnet18", "cifar10", "cbm")]
     images = cost.expected_size(cell)[0]
     yield f"full width, {images:,} images, {cell.recipe.epochs} epochs, {len(cell.seeds)} seeds"

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from cbmlib.kit.analysis import frames
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.request import make_request
-from cbmlib.kit.reporting import exhibits, frames, plots, report
+from cbmlib.kit.reporting import exhibits, plots, report
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.errors import UserError
 from tests.reporting.invented import invented, records_for
@@ -30,8 +31,8 @@ def test_the_report_gathers_whole_tables_and_the_users_own(tmp_path):
     store(tmp_path, {"fine": [70, 71.1, 72]}, name="experiment", params=own)
     request = make_request("cpu", results=tmp_path, regimes="cbm", seeds="1", models="vit_mini", params=own)
     table2, *_, mine = experiments = report.gather(request)
-    assert [len(result.finished) for result in table2.cells] == [3, 3, 0, 0, 0, 12, 0, 0, 0, 0, 0, 1]
-    assert not table2.design.narrowed and [len(result.finished) for result in mine.cells] == [3, 3]
+    assert [len(result.finished) for result in table2.conditions] == [3, 3, 0, 0, 0, 12, 0, 0, 0, 0, 0, 1]
+    assert not table2.design.narrowed and [len(result.finished) for result in mine.conditions] == [3, 3]
     assert "A fine grid helps" in report.claims_table(*experiments).text()
 
 

@@ -13,8 +13,8 @@ from cbmlib.kit.experiments.identity import stored_results
 from cbmlib.kit.experiments.params import load_arms, load_experiments
 from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.reporting import plots, style, tables
-from cbmlib.kit.reporting.formats import Table
 from cbmlib.kit.reporting.galleries import pick_disagreements
+from cbmlib.kit.reporting.text_table import Table
 from cbmlib.kit.support.errors import UserError
 from tests.reporting.invented import AWKWARD, invented, record
 
@@ -101,10 +101,10 @@ def test_table8_always_has_the_papers_figures_beside_the_quoted_ones(profile):
 def test_rows_and_columns_are_keyed_by_identity():
     results = invented({"cbs": [1], "cbm": [2]})
     same = [
-        replace(r, cell=replace(r.cell, arm=r.cell.arm.model_copy(update={"label": "X"})))
-        for r in results.cells
+        replace(r, condition=replace(r.condition, arm=r.condition.arm.model_copy(update={"label": "X"})))
+        for r in results.conditions
     ]
-    table = tables.results_table(replace(results, cells=same))
+    table = tables.results_table(replace(results, conditions=same))
     assert [row[2] for row in table.rows if "n=" in row[2]] == ["1.00 (n=1)", "2.00 (n=1)"]
 
 
@@ -123,10 +123,10 @@ def test_a_caption_says_how_the_runs_depart_from_the_experiment():
 
 def test_a_caption_counts_what_is_left_out_lacking_or_on_mixed_hardware():
     design = make_design("table2", make_request("cpu"))
-    first, last = design.cells[0], design.cells[-1]
+    first, last = design.conditions[0], design.conditions[-1]
     records = [record(first, 0, 50), record(last, 0, 51, hardware="GPU"), record(last, 1, 52, data="other")]
     results = stored_results(design, [record(first, 1, 50), *records])
-    results.cells[1] = replace(results.cells[1], unavailable="No similarity file; give one")
+    results.conditions[1] = replace(results.conditions[1], unavailable="No similarity file; give one")
     caption = tables.results_table(results).caption
     assert "left out: 1 with other data" in caption and "`cbm runs --profile cpu`" in caption
     assert "other hardware: CBM." in caption and "No similarity file; give one." in caption
@@ -137,9 +137,9 @@ def test_pixels_hidden_and_samples_used_are_columns_where_they_differ():
     def rows(name, histories):
         design = make_design(name, make_request("cpu"))
         records = [
-            record(cell, 0, 50, history=histories[cell.arm.name], details={"train_samples": 129})
-            for cell in design.cells
-            if cell.arm.name in histories
+            record(condition, 0, 50, history=histories[condition.arm.name], details={"train_samples": 129})
+            for condition in design.conditions
+            if condition.arm.name in histories
         ]
         table = tables.results_table(stored_results(design, records))
         return table.header[4:], [row[4:] for row in table.rows if row[2] != "missing"]
@@ -153,7 +153,7 @@ def test_pixels_hidden_and_samples_used_are_columns_where_they_differ():
 
 def test_a_sweep_of_several_settings_has_a_line_for_each_arm_and_other_value():
     sweep = "optimizer=sgd,adamw,adamax cbm.shift=true,false"
-    names = [r.cell.arm.name for r in invented({}, regimes="conventional,cbm", sweep=sweep).cells]
+    names = [r.condition.arm.name for r in invented({}, regimes="conventional,cbm", sweep=sweep).conditions]
     results = invented({n: [i, i + 1] for i, n in enumerate(names)}, regimes="conventional,cbm", sweep=sweep)
     axis = Figure().subplots()
     plot = plots.sweep_plot(results, ax=axis)
@@ -189,7 +189,7 @@ def test_a_collapsed_arm_leaves_room_for_the_small_differences(cbs, scale):
 
 def test_too_few_axes_are_refused():
     design = make_design("table2", make_request("demo"))
-    results = stored_results(design, [record(cell, 0, 50) for cell in design.cells])
+    results = stored_results(design, [record(condition, 0, 50) for condition in design.conditions])
     with pytest.raises(UserError, match="3 panels"):
         plots.learning_curves(results, ax=Figure().subplots())
 

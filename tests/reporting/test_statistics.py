@@ -5,14 +5,14 @@ from statsmodels.stats.contingency_tables import cochrans_q
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestPower
 
-from cbmlib.kit.reporting import tables
-from cbmlib.kit.reporting.statistics import (
+from cbmlib.kit.analysis.statistics import (
     Difference,
     cochran_q,
     holm_adjusted,
     paired_difference,
     with_test_set,
 )
+from cbmlib.kit.reporting import tables
 from tests.reporting.invented import invented
 
 

@@ -147,9 +147,9 @@ def test_a_record_that_contradicts_itself_is_named_and_kept(tmp_path, edit, word
 def test_every_committed_record_has_the_key_that_it_was_published_under():
     paths = list((ROOT / "results/cpu/runs").glob("*.json"))
     assert {read_record(path).run.key for path in paths} == {path.stem for path in paths}
-    (cell,) = make_design("table2", make_request("cpu", regimes="cbm")).cells
-    assert run_of(cell, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "44992a17053360d6414a"
-    (cell,) = make_design(
+    (condition,) = make_design("table2", make_request("cpu", regimes="cbm")).conditions
+    assert run_of(condition, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "44992a17053360d6414a"
+    (condition,) = make_design(
         "table2", make_request("paper", models="resnet18", datasets="cifar10", regimes="cbm")
-    ).cells
-    assert run_of(cell, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "71ee92212f355461f29f"
+    ).conditions
+    assert run_of(condition, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "71ee92212f355461f29f"

@@ -7,8 +7,8 @@ from cbmlib.kit.support.errors import UserError
 CLEAN = "epochs: 10\nweight_decay: 5e-4\noptimizer: adamw\nseeds: [3]\ncbm:\n  grid: 8\n  schedule: linear\n"
 
 
-def cells(name="table2", profile="paper", **arguments):
-    return make_design(name, make_request(profile, **arguments)).cells
+def conditions(name="table2", profile="paper", **arguments):
+    return make_design(name, make_request(profile, **arguments)).conditions
 
 
 @pytest.mark.parametrize(
@@ -24,9 +24,13 @@ def cells(name="table2", profile="paper", **arguments):
 )
 def test_a_params_file_reads_the_same_however_it_is_saved(tmp_path, raw):
     (tmp_path / "own.yaml").write_bytes(raw)
-    cell = cells(params=tmp_path / "own.yaml", regimes="CBM")[0]
-    assert (cell.recipe.epochs, cell.recipe.weight_decay, cell.recipe.optimizer) == (10, 0.0005, "adamw")
-    assert (cell.regimes[0].options["grid"], cell.regimes[0].options["schedule"]) == (8, "linear")
+    condition = conditions(params=tmp_path / "own.yaml", regimes="CBM")[0]
+    assert (condition.recipe.epochs, condition.recipe.weight_decay, condition.recipe.optimizer) == (
+        10,
+        0.0005,
+        "adamw",
+    )
+    assert (condition.regimes[0].options["grid"], condition.regimes[0].options["schedule"]) == (8, "linear")
     assert make_request("paper", params=tmp_path / "own.yaml").seeds == [3]
 
 
@@ -49,5 +53,5 @@ def test_a_params_file_reads_the_same_however_it_is_saved(tmp_path, raw):
 def test_a_fault_is_one_line_that_names_the_file(tmp_path, text, words):
     (tmp_path / "own.yaml").write_text(text)
     with pytest.raises(UserError, match=rf"own\.yaml.*{words}") as error:
-        cells(params=tmp_path / "own.yaml")
+        conditions(params=tmp_path / "own.yaml")
     assert "\n" not in str(error.value)

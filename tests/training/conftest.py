@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from torch import nn
 
-from cbmlib.kit.training import classification
+from cbmlib.kit.classification import trainer as classification
 from tests.helpers import task
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cbmlib.kit.training.classification import Trainer
+from cbmlib.kit.classification.trainer import Trainer
 from cbmlib.kit.training.epochs import declared_state
 from cbmlib.kit.training.task import applied_values
 

@@ -8,8 +8,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cbmlib.kit.training import compiled
-from cbmlib.kit.training.classification import Trainer, train
+from cbmlib.kit.classification.trainer import Trainer, train
+from cbmlib.kit.compiled import step as compiled
 from tests.helpers import task, untimed
 from tests.training.test_hooks import USUAL_RECIPE
 

@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import cbmlib
-from cbmlib.kit.training import compiled, feeding
-from cbmlib.kit.training.classification import Trainer, train
+from cbmlib.kit.classification.trainer import Trainer, train
+from cbmlib.kit.compiled import step as compiled
+from cbmlib.kit.training import feeding
 from tests.helpers import interrupt_after, jobs_of, study
 from tests.training.one_step import COMPARED_IN, SETTINGS, assert_follows_the_curriculum
 

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from cbmlib.kit.classification import trainer as classification
+from cbmlib.kit.classification.trainer import Trainer, train
+from cbmlib.kit.compiled import agreement, graphs
+from cbmlib.kit.compiled import step as compiled
+from cbmlib.kit.compiled.undoing import undone
 from cbmlib.kit.regimes import REGISTRY, Regime
-from cbmlib.kit.training import agreement, classification, compiled, graphs
 from cbmlib.kit.training.checkpoint import checkpoint_history
-from cbmlib.kit.training.classification import Trainer, train
 from cbmlib.kit.training.task import SpoiltProcessError
-from cbmlib.kit.training.undoing import undone
 from tests.helpers import untimed
 from tests.training.one_step import SETTINGS, Tape, assert_follows_the_curriculum, with_tensor_rates
 

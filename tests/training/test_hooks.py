@@ -7,9 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from cbmlib.kit.classification.trainer import Trainer, train
 from cbmlib.kit.regimes import REGISTRY, Regime, load_regime_file
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.training.classification import Trainer, train
 from cbmlib.kit.training.step import Step
 from tests.helpers import ROOT, interrupt_after, task, untimed, write_classes
 

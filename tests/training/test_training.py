@@ -5,10 +5,11 @@ import pytest
 import torch
 from sklearn import metrics as reference
 
+from cbmlib.kit.classification import kind as classifying
+from cbmlib.kit.classification.trainer import Trainer, corrupt_labels, train
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.training import classifying, feeding
+from cbmlib.kit.training import feeding
 from cbmlib.kit.training.augment import crop_and_flip, rotate_and_shift
-from cbmlib.kit.training.classification import Trainer, corrupt_labels, train
 from cbmlib.kit.training.metrics import classification_metrics
 from tests.helpers import REAL_DATA, interrupt_after, task, untimed
 

@@ -27,7 +27,7 @@ from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.extras import require_extra
 from cbmlib.kit.support.project import copy_kit, kit_names
-from cbmlib.kit.tasks import KINDS
+from cbmlib.kit.task_kinds import KINDS
 
 _CHOICES = ("models", "datasets", "regimes", "seeds", "params")
 _PASSED_ON = (*_CHOICES, "data", "results", "jobs", "executor", "force")
@@ -100,8 +100,10 @@ def fetch(options: Namespace) -> None:
     request = make_request(**_parameters(options, "paper"), **_later_options(options))
     check_target(options.target, request)
     print(f"Profile: {request.profile.name}", flush=True)
-    cells = [cell for study in _studies(options.target, request) for cell in study.design.cells]
-    downloads.fetch(cells, request.data_folder)
+    conditions = [
+        condition for study in _studies(options.target, request) for condition in study.design.conditions
+    ]
+    downloads.fetch(conditions, request.data_folder)
 
 
 def check(options: Namespace) -> None:
@@ -110,9 +112,9 @@ def check(options: Namespace) -> None:
         require_extra("volumes")
     request = make_request(**_parameters(options, "paper"))
     model, *_ = next(kind.models for kind in KINDS if kind.data_kind == entry.kind) or ("resnet18",)
-    cell = resolve(model, entry, Arm(name="check", label=""), load_recipes(), request.settings)
+    condition = resolve(model, entry, Arm(name="check", label=""), load_recipes(), request.settings)
     with tempfile.TemporaryDirectory(prefix="cbm") as cache:
-        dataset = prepare_dataset(cell, request.data_folder, Path(cache))
+        dataset = prepare_dataset(condition, request.data_folder, Path(cache))
     print(f"OK: {dataset.summary()}", f"classes: {', '.join(dataset.classes)}", sep="\n")
     print(
         f"content: {dataset.fingerprint}", *(f"warning: {warning}" for warning in dataset.warnings), sep="\n"
@@ -120,7 +122,7 @@ def check(options: Namespace) -> None:
 
 
 def predict(options: Namespace) -> None:
-    from cbmlib.kit.training.predicting import write_predictions
+    from cbmlib.kit.inference.predicting import write_predictions
 
     write_predictions(options.model, options.paths, sys.stdout, options.regime_file or ())
 

@@ -19,8 +19,8 @@ def print_dry_run(studies: Sequence[Study]) -> None:
     for run in plan:
         columns[run.column].append(run)
     for column, runs in columns.items():
-        waiting = dict.fromkeys(run.cell for run in runs if run.epochs_left)
-        needs = {name: size for cell in waiting for name, size in downloads(cell, data).items()}
+        waiting = dict.fromkeys(run.condition for run in runs if run.epochs_left)
+        needs = {name: size for condition in waiting for name, size in downloads(condition, data).items()}
         room = {(c.dataset, c.dataset.stored_side(c.recipe.side)): disk_megabytes(c, data) for c in waiting}
         rows.append(
             {
@@ -39,7 +39,7 @@ def print_dry_run(studies: Sequence[Study]) -> None:
     print(
         f"Disk space: about {_size(sum(disk.values()))} for data, and a checkpoint for each unfinished run."
     )
-    if unsized := sorted({run.cell.dataset.label for run in plan if not run.cell.dataset.size[1]}):
+    if unsized := sorted({run.condition.dataset.label for run in plan if not run.condition.dataset.size[1]}):
         print(f"No data was read, so {', '.join(unsized)} is taken to have 10,000 training samples.")
     print("Downloads:" if lacking else "Downloads: none")
     for name, megabytes in lacking.items():

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from cbmlib.kit.data.catalog import CATALOG, own_data
 from cbmlib.kit.executors.local import run_locally
-from cbmlib.kit.experiments.design import Condition
-from cbmlib.kit.experiments.inputs import Inputs, cache_folder
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.inputs import Inputs
 from cbmlib.kit.experiments.params import Arm
-from cbmlib.kit.experiments.request import Request
+from cbmlib.kit.experiments.request import Request, cache_folder
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import ALGORITHM, Record
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Resources
-from cbmlib.kit.tasks import task_kind
+from cbmlib.kit.task_kinds import task_kind
 
 
 def headline(record: Record) -> tuple[str, float]:
@@ -44,8 +44,8 @@ def rerun(record: Record, request: Request) -> Record:
     entry = CATALOG.get(run.recipe.dataset) or own_data(request.data or request.data_folder)
     chosen = {name: value for name, value in request.settings.items() if name in Resources.model_fields}
     resources = Resources.parse({"precision": run.precision, "threads": record.threads} | chosen)
-    cell = Condition(entry, Arm(name="rerun", label="Rerun"), run.recipe, resources, run.regimes)
-    (job,) = Inputs(replace(request, seeds=[run.seed], deadline=None, until_epoch=None)).jobs(cell)
+    condition = Condition(entry, Arm(name="rerun", label="Rerun"), run.recipe, resources, run.regimes)
+    (job,) = Inputs(replace(request, seeds=[run.seed], deadline=None, until_epoch=None)).jobs(condition)
     if changed := [name for name, digest in run.inputs.items() if job.run.inputs.get(name) != digest]:
         raise UserError(
             f"the {changed[0]} here is not what that run used; set DATA (or REGIMES) to the same files"

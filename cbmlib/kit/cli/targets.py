@@ -10,7 +10,7 @@ from cbmlib.kit.experiments.study import Study, print_plan, train
 from cbmlib.kit.support.clock import is_past
 from cbmlib.kit.support.errors import UserError, raise_problems, unknown
 from cbmlib.kit.support.project import SHIPPED, kit_file, kit_names
-from cbmlib.kit.tasks import task_kind
+from cbmlib.kit.task_kinds import task_kind
 
 # Of a time limit, what is kept for writing one table, and for writing all of them.
 SECONDS_TO_WRITE = {"one": 4, "all": 25}
@@ -106,7 +106,8 @@ def _write_as_far_as_it_got(study: Study) -> None:
 
 
 def _write_report(request: Request) -> None:
-    from cbmlib.kit.reporting.report import gather, write_report
+    from cbmlib.kit.analysis.gathering import gather
+    from cbmlib.kit.reporting.report import write_report
 
     print("Wrote", write_report(request, gather(request))[0], flush=True)
 

@@ -10,9 +10,10 @@ from cbmlib.kit.data import layouts, npz, offline
 from cbmlib.kit.data.cache import decode
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.data.download import Archive, fetch, install
-from cbmlib.kit.data.folders import class_folders, subfolders, unwrap
+from cbmlib.kit.data.folders import class_folders, unwrap
 from cbmlib.kit.data.manifest import image_manifest, lists_images, scan_manifest
 from cbmlib.kit.data.source import MissingInput, Source
+from cbmlib.kit.data.walking import subfolders
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.settings import Recipe, Resources
 

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from cbmlib.kit.data.images import EXTENSIONS, read_square
 from cbmlib.kit.data.source import Item, Listing, Source, check_class_count, folded, split_named, stamp_of
-from cbmlib.kit.data.walking import files_below as files_below
-from cbmlib.kit.data.walking import files_in
-from cbmlib.kit.data.walking import subfolders as subfolders
+from cbmlib.kit.data.walking import files_below, files_in, subfolders
 from cbmlib.kit.support.errors import UserError
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cbmlib.kit.data.folders import class_folders, files_below, is_image, subfolders
+from cbmlib.kit.data.folders import class_folders, is_image
 from cbmlib.kit.data.images import read_square, to_square
 from cbmlib.kit.data.source import Item, Listing, Source, stamp_of
+from cbmlib.kit.data.walking import files_below, subfolders
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.text import read_text
 

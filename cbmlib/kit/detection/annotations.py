@@ -10,12 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cbmlib.kit.data.folders import files_below, ignored_note, is_image, unwrap
+from cbmlib.kit.data.folders import ignored_note, is_image, unwrap
 from cbmlib.kit.data.source import check_class_count, folded, located
-from cbmlib.kit.detection.boxes import VOC_CLASSES as VOC_CLASSES
-from cbmlib.kit.detection.boxes import Box as Box
-from cbmlib.kit.detection.boxes import read_voc_boxes as read_voc_boxes
-from cbmlib.kit.detection.boxes import read_yolo_boxes as read_yolo_boxes
+from cbmlib.kit.data.walking import files_below
+from cbmlib.kit.detection.boxes import VOC_CLASSES, Box, read_voc_boxes, read_yolo_boxes
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.text import read_text, read_yaml
 

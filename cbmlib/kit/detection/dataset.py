@@ -16,7 +16,8 @@ from cbmlib.kit.data.images import open_image, to_square
 from cbmlib.kit.data.inspection import FULL_RANGE, Inspection, Levels, common_levels, counted_notes
 from cbmlib.kit.data.parallel import map_rows
 from cbmlib.kit.data.source import refuse, stamp_of
-from cbmlib.kit.detection.annotations import Annotated, Annotations, Box, voc_annotations, yaml_annotations
+from cbmlib.kit.detection.annotations import Annotated, Annotations, voc_annotations, yaml_annotations
+from cbmlib.kit.detection.boxes import Box
 from cbmlib.kit.detection.shapes import draw_shapes
 from cbmlib.kit.support.files import digest_of, file_digest, write_text
 from cbmlib.kit.support.settings import Recipe, Resources

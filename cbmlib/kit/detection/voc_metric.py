@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torchvision.ops import box_iou
 
-from cbmlib.kit.detection.annotations import Box
+from cbmlib.kit.detection.boxes import Box
 
 _LEAST_OVERLAP = 0.5
 

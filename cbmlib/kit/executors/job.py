@@ -17,7 +17,7 @@ from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Frozen, Record, Run
 from cbmlib.kit.store.sources import source_digest
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.tasks import task_kind
+from cbmlib.kit.task_kinds import task_kind
 from cbmlib.kit.training.checkpoint import checkpoint_history
 from cbmlib.kit.training.task import DivergedError, Epoch, SpoiltProcessError, Task
 
@@ -145,7 +145,7 @@ def _train(job: Job, store: Store, on_epoch: Callable[[Epoch], None]) -> None:
         task = replace(job.task(after_epoch), on_checkpoint=lambda h: store.save(recorder.paused(h)))
         outcome = task_kind(run.recipe.model).train(task)
     if job.model_file:
-        from cbmlib.kit.training.saved import save_model
+        from cbmlib.kit.inference.saved import save_model
 
         save_model(job.model_file, outcome, task)
     store.save(recorder.finished(outcome))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.support.bars import progress_bar
-from cbmlib.kit.support.clock import duration as duration
+from cbmlib.kit.support.clock import duration
 from cbmlib.kit.training.task import Epoch
 
 _SCORES = {"accuracy": "accuracy {:.2f}%", "map50": "mAP {:.3f}"}

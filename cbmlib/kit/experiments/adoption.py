@@ -6,7 +6,8 @@ from itertools import product
 from pathlib import Path
 
 from cbmlib.kit.executors.recording import UNKNOWN_HARDWARE, rounded
-from cbmlib.kit.experiments.design import Condition, Design
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.identity import Basis, file_inputs, run_of
 from cbmlib.kit.experiments.request import cache_folder
 from cbmlib.kit.store.folder import Store
@@ -42,14 +43,14 @@ def _likely_runs(
 ) -> Iterator[Run]:
     request = designs[0].request
     cached = {_fingerprint(index) for index in cache_folder(request.results).glob("*/*/index.json")}
-    for cell in (cell for design in designs for cell in design.cells):
-        own = file_inputs(cell, request.regime_files)
-        seen = [r.run.inputs for r in records if (r.run.recipe.model, r.run.recipe.dataset) == cell.pair]
-        fingerprints = {cell.dataset.fingerprint, *cached} - {""}
+    for condition in (condition for design in designs for condition in design.conditions):
+        own = file_inputs(condition, request.regime_files)
+        seen = [r.run.inputs for r in records if (r.run.recipe.model, r.run.recipe.dataset) == condition.pair]
+        fingerprints = {condition.dataset.fingerprint, *cached} - {""}
         inputs = {json.dumps(i | own, sort_keys=True) for i in [*seen, *({"data": f} for f in fingerprints)]}
         bases = [Basis(precision, json.loads(i)) for precision in ("fp32", "bf16") for i in inputs]
-        for seed, basis in product(cell.seeds, [known[cell]] if cell in known else bases):
-            yield run_of(cell, seed, basis)
+        for seed, basis in product(condition.seeds, [known[condition]] if condition in known else bases):
+            yield run_of(condition, seed, basis)
 
 
 def _fingerprint(index: Path) -> str:

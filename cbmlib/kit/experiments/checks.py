@@ -18,13 +18,17 @@ def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[
         raise UserError(
             f"{experiment.name} is made for PROFILE={' or '.join(experiment.profiles)}; choose it"
         )
-    for extra in {cell.kind.extra for cell in design.cells}:
+    for extra in {condition.kind.extra for condition in design.conditions}:
         require_extra(extra)
-    if any(cell.resources.tensorboard for cell in design.cells):
+    if any(condition.resources.tensorboard for condition in design.conditions):
         require_extra("tensorboard")
     # Building the regimes also shows options that do not fit.
     notes = list(
-        dict.fromkeys(f"warning: {cell.arm.label}: {cell.idle}" for cell in design.cells if cell.idle)
+        dict.fromkeys(
+            f"warning: {condition.arm.label}: {condition.idle}"
+            for condition in design.conditions
+            if condition.idle
+        )
     )
     _rehearse_own_regimes(design)
     notes += [
@@ -39,28 +43,39 @@ def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[
 
 def _rehearse_own_regimes(design: Design) -> None:
     own = design.request.regime_files.keys()
-    for cell in {cell.arm.regimes: cell for cell in design.cells if own & set(cell.arm.regimes)}.values():
+    for condition in {
+        condition.arm.regimes: condition
+        for condition in design.conditions
+        if own & set(condition.arm.regimes)
+    }.values():
         from cbmlib.kit.training.rehearsal import rehearse
 
-        rehearse({regime.name: regime.all_options for regime in cell.regimes}, cell.stand_in_context)
+        rehearse(
+            {regime.name: regime.all_options for regime in condition.regimes}, condition.stand_in_context
+        )
 
 
 def _check_gpu(design: Design, inputs: Inputs) -> list[str]:
-    request, cell = design.request, design.cells[0]
-    if inputs.remote_gpu is not None or cell.resources.device == "cpu" or not (problem := gpu_problem()):
+    request, condition = design.request, design.conditions[0]
+    if inputs.remote_gpu is not None or condition.resources.device == "cpu" or not (problem := gpu_problem()):
         return []
-    needed = cell.resources.device == "cuda" or (request.profile.needs_gpu and not request.force)
-    if needed or inputs.device(cell) == "cuda":
+    needed = condition.resources.device == "cuda" or (request.profile.needs_gpu and not request.force)
+    if needed or inputs.device(condition) == "cuda":
         raise UserError(f"{problem}. To train on the processor instead, set device=cpu")
     return [f"warning: training on the processor, because {problem}"]
 
 
 def _refuse_without_gpu(design: Design, inputs: Inputs, store: Store) -> None:
-    if inputs.device(design.cells[0]) == "cuda":
+    if inputs.device(design.conditions[0]) == "cuda":
         return
     stored = match(design, store.finished().values(), {}, inputs.precision)
-    missing = {result.cell: len(result.runs) - len(result.finished) for result in stored.cells}
-    costs = [cost for cell, count in missing.items() if count for cost in [estimate(cell, "cpu", [])] * count]
+    missing = {result.condition: len(result.runs) - len(result.finished) for result in stored.conditions}
+    costs = [
+        cost
+        for condition, count in missing.items()
+        if count
+        for cost in [estimate(condition, "cpu", [])] * count
+    ]
     if costs:
         raise UserError(
             f"profile {design.request.profile.name} has no GPU here: its {len(costs)} missing runs are about "

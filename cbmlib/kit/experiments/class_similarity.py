@@ -6,7 +6,7 @@ import numpy as np
 
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.detection.dataset import DetectionSet
-from cbmlib.kit.experiments.design import Condition
+from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.models import similarity
 from cbmlib.kit.models.weights import NAME_ENCODER, find_weights, weights_digest
 from cbmlib.kit.support.errors import UserError
@@ -14,17 +14,17 @@ from cbmlib.kit.support.files import atomic_write, digest_of
 
 
 def similarity_file(
-    source: str, cell: Condition, dataset: Dataset | DetectionSet, data: Path
+    source: str, condition: Condition, dataset: Dataset | DetectionSet, data: Path
 ) -> tuple[Path, str]:
     """Return the matrix as a file in the cache, and the identity of its source."""
-    recipe = cell.recipe
+    recipe = condition.recipe
     if source == "file":
-        if cell.resources.similarity_file is None:
+        if condition.resources.similarity_file is None:
             raise UserError("lscl.similarity is 'file'; set similarity_file to your matrix")
         matrix = similarity.from_file(
-            Path(cell.resources.similarity_file),
+            Path(condition.resources.similarity_file),
             len(dataset.classes),
-            cell.resources.encoding,
+            condition.resources.encoding,
             dataset.classes,
         )
         identity = digest_of(matrix.tolist())
@@ -38,7 +38,7 @@ def similarity_file(
         if source == "names":
             matrix = similarity.of_names(dataset.class_names, encoder)
         elif source == "class_means":
-            matrix = similarity.of_class_means(cell.kind.class_means(dataset, recipe))
+            matrix = similarity.of_class_means(condition.kind.class_means(dataset, recipe))
         with atomic_write(path) as file:
             np.save(file, matrix)
     return path, identity

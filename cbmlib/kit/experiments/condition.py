@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from cbmlib.kit.classification.kind import Classification
 from cbmlib.kit.data.catalog import CATALOG, Entry
 from cbmlib.kit.experiments.params import Arm, Rule, Tree, dotted, merged
 from cbmlib.kit.models import LABELS, VOLUME_MODELS
@@ -13,13 +14,12 @@ from cbmlib.kit.regimes import REGISTRY, Context, Regime, build_regime
 from cbmlib.kit.store.record import RegimeSpec
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
-from cbmlib.kit.tasks import task_kind
-from cbmlib.kit.training.classifying import Classification
+from cbmlib.kit.task_kinds import task_kind
 
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """One cell of a table. It takes a run for each seed."""
+    """What one cell of a results table measures. It takes a run for each seed."""
 
     dataset: Entry
     arm: Arm

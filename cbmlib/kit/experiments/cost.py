@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from cbmlib.kit.executors.hardware import describe_hardware
 from cbmlib.kit.executors.recording import UNKNOWN_HARDWARE
-from cbmlib.kit.experiments.design import Condition
+from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.settings import Recipe
-from cbmlib.kit.tasks import task_kind
+from cbmlib.kit.task_kinds import task_kind
 
 # For one worker: measured on a server core; assumed, not measured, for a recent GPU.
 _FLOP_PER_SECOND = {"cpu": 65e9, "cuda": 40e12}
@@ -35,32 +35,32 @@ class Timings:
             for device in ("cpu", "cuda") if record.hardware == UNKNOWN_HARDWARE else (named,):
                 self._histories[_load(record.run.recipe, device, record.run.precision)].append(record)
 
-    def measured(self, cell: Condition, device: str, precision: str) -> float | None:
-        found = self._histories.get(_load(cell.recipe, device, precision), [])
+    def measured(self, condition: Condition, device: str, precision: str) -> float | None:
+        found = self._histories.get(_load(condition.recipe, device, precision), [])
         here = describe_hardware("cpu") if found and device == "cpu" else ""
         found = [record for record in found if record.hardware == here] or found
-        found = [record for record in found if record.run.regimes == cell.regimes] or found
+        found = [record for record in found if record.run.regimes == condition.regimes] or found
         seconds = [epoch["seconds"] for record in found[-_RECORDS_TIMED:] for epoch in record.history]
         return fmean(seconds) if seconds else None
 
 
 def estimate(
-    cell: Condition, device: str, records: list[Record], size: tuple[int, int] | None = None
+    condition: Condition, device: str, records: list[Record], size: tuple[int, int] | None = None
 ) -> Cost:
-    """Estimate one run of `cell`; `size` is the count of training and test samples, if known."""
-    recipe, (train, test) = cell.recipe, size or expected_size(cell)
+    """Estimate one run of `condition`; `size` is the count of training and test samples, if known."""
+    recipe, (train, test) = condition.recipe, size or expected_size(condition)
     train, test = min(train, recipe.train_images or train), min(test, recipe.test_images or test)
-    training, scoring, layers = cell.kind.work(recipe)
+    training, scoring, layers = condition.kind.work(recipe)
     flop = recipe.epochs * (training * train + scoring * test / recipe.evaluate_every)
     steps = recipe.epochs * math.ceil(train / recipe.batch_size)
     seconds = flop / _FLOP_PER_SECOND[device] + steps * layers * _SECONDS_PER_LAYER_STEP[device]
     timings = Timings(records)
-    epoch = timings.measured(cell, device, "fp32") or timings.measured(cell, device, "bf16")
+    epoch = timings.measured(condition, device, "fp32") or timings.measured(condition, device, "bf16")
     return Cost(flop, epoch * recipe.epochs if epoch else seconds)
 
 
-def expected_size(cell: Condition) -> tuple[int, int]:
-    return cell.dataset.size[1:] if cell.dataset.size[1] else _UNKNOWN_SIZE
+def expected_size(condition: Condition) -> tuple[int, int]:
+    return condition.dataset.size[1:] if condition.dataset.size[1] else _UNKNOWN_SIZE
 
 
 def _load(recipe: Recipe, device: str, precision: str) -> Hashable:

@@ -7,8 +7,7 @@ from functools import cached_property
 
 from cbmlib.kit.data.catalog import CATALOG, Entry, find_entry, own_data
 from cbmlib.kit.experiments.arms import arms_of
-from cbmlib.kit.experiments.condition import Condition as Condition
-from cbmlib.kit.experiments.condition import resolve as resolve
+from cbmlib.kit.experiments.condition import Condition, resolve
 from cbmlib.kit.experiments.params import (
     Arm,
     Experiment,
@@ -23,7 +22,7 @@ from cbmlib.kit.models import VOLUME_MODELS, check_model_name
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.project import SHIPPED
 from cbmlib.kit.support.settings import Resources
-from cbmlib.kit.tasks import KINDS, task_kind
+from cbmlib.kit.task_kinds import KINDS, task_kind
 
 _LISTINGS = (".csv", ".tsv", ".yaml", ".yml", ".npz")
 
@@ -32,7 +31,7 @@ _LISTINGS = (".csv", ".tsv", ".yaml", ".yml", ".npz")
 class Design:
     experiment: Experiment
     request: Request
-    cells: list[Condition]
+    conditions: list[Condition]
     stands_in_for: dict[str, list[str]]  # the paper's models and data sets, by their substitute
     narrowed: list[str] = field(
         default_factory=list
@@ -43,22 +42,24 @@ class Design:
         """The user's settings that change some run, each with the labels of the arms that override it."""
         given, rules = dotted(self.request.settings), (*load_recipes(), *self.request.profile.rules)
         changed, overridden = set(), defaultdict(list)
-        for cell in self.cells if given else ():
-            taken = _taken(cell, given)
+        for condition in self.conditions if given else ():
+            taken = _taken(condition, given)
             try:
-                usual = resolve(cell.recipe.model, cell.dataset, cell.arm, rules, {}).settings_in_effect()
+                usual = resolve(
+                    condition.recipe.model, condition.dataset, condition.arm, rules, {}
+                ).settings_in_effect()
             except UserError:  # The settings are what makes the condition possible.
                 usual = {}
             changed |= {name for name, value in taken.items() if name not in usual or usual[name] != value}
-            for name in given.keys() & dotted(cell.arm.set).keys():
-                overridden[name].append(cell.arm.label)
+            for name in given.keys() & dotted(condition.arm.set).keys():
+                overridden[name].append(condition.arm.label)
         return {name: list(dict.fromkeys(overridden[name])) for name in given if name in changed}
 
     @property
     def unused_settings(self) -> list[str]:
         """The user's settings that bear on no run."""
         given = dotted(self.request.settings)
-        taken = {name for cell in self.cells if given for name in _taken(cell, given)}
+        taken = {name for condition in self.conditions if given for name in _taken(condition, given)}
         return [name for name in given if name not in taken]
 
 
@@ -102,16 +103,16 @@ def make_design(name: str | Experiment, request: Request) -> Design:
 
     arms, datasets = arms_of(experiment, request), _with_distinct_names(datasets)
     pairs = {(_model_for(model, data), data): None for model in models for data in datasets}
-    cells = conditions(list(pairs), arms, request)
+    conditions = resolve_conditions(list(pairs), arms, request)
     whole_arms = arms_of(experiment, replace(request, regimes=[], sweep={}, baseline=None, winners=()))
     left_out = {
         "models": experiment.datasets and set(default_models) - set(models),
         "data sets": experiment.datasets and set(default_datasets) - {data.name for data in datasets},
         "arms": {arm.name for arm in whole_arms} - {n for arm in arms for n in (arm.name, arm.swept_from)},
-        "seeds": any(set(cell.planned_seeds) - set(cell.seeds) for cell in cells),
+        "seeds": any(set(condition.planned_seeds) - set(condition.seeds) for condition in conditions),
     }
     return Design(
-        experiment, request, cells, stands_in_for, [what for what, some in left_out.items() if some]
+        experiment, request, conditions, stands_in_for, [what for what, some in left_out.items() if some]
     )
 
 
@@ -132,12 +133,12 @@ def find_experiment(name: str | Experiment, request: Request) -> Experiment:
     return experiments[name]
 
 
-def conditions(pairs: list[tuple[str, Entry]], arms: list[Arm], request: Request) -> list[Condition]:
+def resolve_conditions(pairs: list[tuple[str, Entry]], arms: list[Arm], request: Request) -> list[Condition]:
     """Resolve each arm on each model and data set, and give it its seeds."""
     rules, plan = (*load_recipes(), *request.profile.rules), load_planned_seeds(request.profile.name)
     # The plan is for the profile's own protocol. Under other settings the seeds are the user's to fix.
     own_protocol = bool(request.settings.keys() - Resources.model_fields.keys())
-    cells = []
+    conditions = []
     for model, dataset in pairs:
         for arm in arms:
             lines = [line.seeds for line in plan if dataset.name in line.datasets and arm.name in line.arms]
@@ -145,17 +146,19 @@ def conditions(pairs: list[tuple[str, Entry]], arms: list[Arm], request: Request
             if own_protocol or dataset.name not in CATALOG or request.own.experiment:
                 planned = tuple(request.seeds)
             usual = request.seeds == list(request.profile.seeds) and not request.seeds_named
-            cell = resolve(model, dataset, arm, rules, request.settings)
-            cells.append(
-                replace(cell, seeds=planned if usual else tuple(request.seeds), planned_seeds=planned)
+            condition = resolve(model, dataset, arm, rules, request.settings)
+            conditions.append(
+                replace(condition, seeds=planned if usual else tuple(request.seeds), planned_seeds=planned)
             )
-    return cells
+    return conditions
 
 
-def _taken(cell: Condition, given: Tree) -> Tree:
-    own = dotted(cell.arm.set)
+def _taken(condition: Condition, given: Tree) -> Tree:
+    own = dotted(condition.arm.set)
     return {
-        name: value for name, value in cell.settings_in_effect().items() if name in given and name not in own
+        name: value
+        for name, value in condition.settings_in_effect().items()
+        if name in given and name not in own
     }
 
 

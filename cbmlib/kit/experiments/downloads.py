@@ -6,21 +6,21 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cbmlib.kit.data.catalog import find_folder, is_present
+from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.cost import expected_size
-from cbmlib.kit.experiments.design import Condition
 from cbmlib.kit.models.weights import NAME_ENCODER, find_weights, weights_download
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.errors import UserError, raise_problems
 
 
-def downloads(cell: Condition, data: Path) -> dict[str, float]:
-    """Return the megabytes of each thing that `cell` lacks; 0 for what must be fetched by hand."""
-    entry, lacking = cell.dataset, {}
+def downloads(condition: Condition, data: Path) -> dict[str, float]:
+    """Return the megabytes of each thing that `condition` lacks; 0 for what must be fetched by hand."""
+    entry, lacking = condition.dataset, {}
     if not is_present(entry, data):
         by_hand = "" if entry.archives else f" (by hand, from kaggle.com/datasets/{entry.kaggle})"
         lacking[entry.label + by_hand] = sum(archive.megabytes for archive in entry.archives)
-    for model, given in _pretrained(cell):
+    for model, given in _pretrained(condition):
         try:
             lacking.update(filter(None, [weights_download(model, data, given)]))
         except UserError:
@@ -28,28 +28,30 @@ def downloads(cell: Condition, data: Path) -> dict[str, float]:
     return lacking
 
 
-def disk_megabytes(cell: Condition, data: Path) -> float:
+def disk_megabytes(condition: Condition, data: Path) -> float:
     """Return the room that the decoded data takes, and a download with its unpacked copy."""
-    entry, recipe = cell.dataset, cell.recipe
+    entry, recipe = condition.dataset, condition.recipe
     sample = {
         "images": 3 * entry.stored_side(recipe.side) ** 2,
         "volumes": 4 * math.prod(recipe.volume_shape),
     }
     packed = 0 if is_present(entry, data) else sum(archive.megabytes for archive in entry.archives)
-    return sum(expected_size(cell)) * sample.get(entry.kind, 0) / 1e6 + 2 * packed
+    return sum(expected_size(condition)) * sample.get(entry.kind, 0) / 1e6 + 2 * packed
 
 
-def fetch(cells: Iterable[Condition], data: Path) -> None:
-    """Put all the data and weights of `cells` under `data`, going on past what cannot be had."""
-    cells, problems = list(cells), []
+def fetch(conditions: Iterable[Condition], data: Path) -> None:
+    """Put all the data and weights of `conditions` under `data`, going on past what cannot be had."""
+    conditions, problems = list(conditions), []
     for entry in dict.fromkeys(
-        cell.dataset for cell in cells if cell.dataset.archives or cell.dataset.kaggle
+        condition.dataset
+        for condition in conditions
+        if condition.dataset.archives or condition.dataset.kaggle
     ):
         try:
             say(f"{entry.label}: {find_folder(entry, data)}")
         except UserError as error:
             problems.append(str(error))
-    for model, given in dict.fromkeys(pair for cell in cells for pair in _pretrained(cell)):
+    for model, given in dict.fromkeys(pair for condition in conditions for pair in _pretrained(condition)):
         try:
             say(f"{model}: {_weights_under(data, model, given)}")
         except UserError as error:
@@ -58,9 +60,9 @@ def fetch(cells: Iterable[Condition], data: Path) -> None:
     say(f"Everything is in {data}. Copy that folder to the other machine, and set DATA to it there.")
 
 
-def _pretrained(cell: Condition) -> list[tuple[str, str | None]]:
-    sources = [REGISTRY[regime.name].similarity_source(regime.options) for regime in cell.regimes]
-    models = [(cell.recipe.model, cell.resources.weights)] if cell.recipe.pretrained else []
+def _pretrained(condition: Condition) -> list[tuple[str, str | None]]:
+    sources = [REGISTRY[regime.name].similarity_source(regime.options) for regime in condition.regimes]
+    models = [(condition.recipe.model, condition.resources.weights)] if condition.recipe.pretrained else []
     return [*models, (NAME_ENCODER, None)] if "names" in sources else models
 
 

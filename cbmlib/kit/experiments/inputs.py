@@ -14,8 +14,7 @@ from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.class_similarity import similarity_file
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.identity import Basis, file_inputs, run_of
-from cbmlib.kit.experiments.request import Request
-from cbmlib.kit.experiments.request import cache_folder as cache_folder
+from cbmlib.kit.experiments.request import Request, cache_folder
 from cbmlib.kit.experiments.sparse_data import erasure_warning
 from cbmlib.kit.models.weights import find_weights, weights_digest
 from cbmlib.kit.regimes import REGISTRY
@@ -26,21 +25,21 @@ from cbmlib.kit.support.errors import UserError
 Found = TypeVar("Found")
 
 
-def prepare_dataset(cell: Condition, data: Path, cache: Path) -> Dataset | DetectionSet:
+def prepare_dataset(condition: Condition, data: Path, cache: Path) -> Dataset | DetectionSet:
     """Find, check and decode the condition's data, whatever its kind."""
-    dataset: Dataset | DetectionSet = cell.kind.prepare(
-        cell.dataset, cell.recipe, cell.resources, data, cache
+    dataset: Dataset | DetectionSet = condition.kind.prepare(
+        condition.dataset, condition.recipe, condition.resources, data, cache
     )
     return dataset
 
 
-def check_regimes(cell: Condition) -> None:
+def check_regimes(condition: Condition) -> None:
     """Build the regimes once, so that options which do not fit stop the command early."""
-    cell.build_regimes()
+    condition.build_regimes()
 
 
-def run_title(cell: Condition, seed: int) -> str:
-    return f"{cell.recipe.model} {cell.dataset.name} {cell.arm.name} seed {seed}"
+def run_title(condition: Condition, seed: int) -> str:
+    return f"{condition.recipe.model} {condition.dataset.name} {condition.arm.name} seed {seed}"
 
 
 class Inputs:
@@ -53,18 +52,18 @@ class Inputs:
         self._jobs: dict[Condition, dict[int, Job]] = {}
         self._found: dict[object, Any] = {}
 
-    def dataset(self, cell: Condition) -> Dataset | DetectionSet:
+    def dataset(self, condition: Condition) -> Dataset | DetectionSet:
         def prepare() -> Dataset | DetectionSet:
-            dataset = prepare_dataset(cell, self.request.data_folder, cache_folder(self.request.results))
+            dataset = prepare_dataset(condition, self.request.data_folder, cache_folder(self.request.results))
             warnings = "".join(f"\n  warning: {warning}" for warning in dataset.warnings)
-            say(f"{cell.dataset.label}: {dataset.summary()}{warnings}")
+            say(f"{condition.dataset.label}: {dataset.summary()}{warnings}")
             return dataset
 
-        return self._once(_stored_form(cell), prepare)
+        return self._once(_stored_form(condition), prepare)
 
-    def size(self, cell: Condition) -> tuple[int, int] | None:
+    def size(self, condition: Condition) -> tuple[int, int] | None:
         """Return the count of training and test samples, if the data has been prepared."""
-        found: Any = self._found.get(_stored_form(cell))
+        found: Any = self._found.get(_stored_form(condition))
         ready = found is not None and not isinstance(found, UserError)
         return (found.count("train"), found.count("test")) if ready else None
 
@@ -76,46 +75,48 @@ class Inputs:
     def share_with(self, other: "Inputs") -> None:
         self._found = other._found
 
-    def device(self, cell: Condition) -> str:
+    def device(self, condition: Condition) -> str:
         has_gpu = torch.cuda.is_available() if self.remote_gpu is None else self.remote_gpu
-        if cell.resources.device == "cuda" and not has_gpu:
+        if condition.resources.device == "cuda" and not has_gpu:
             raise UserError("device is cuda, but no CUDA GPU was found; set device=auto")
-        return "cuda" if has_gpu and cell.resources.device != "cpu" else "cpu"
+        return "cuda" if has_gpu and condition.resources.device != "cpu" else "cpu"
 
-    def precision(self, cell: Condition) -> Literal["fp32", "bf16"]:
-        if cell.resources.precision != "auto":
-            return cell.resources.precision
-        return "bf16" if self.device(cell) == "cuda" and (self.remote_gpu or supports_bf16()) else "fp32"
+    def precision(self, condition: Condition) -> Literal["fp32", "bf16"]:
+        if condition.resources.precision != "auto":
+            return condition.resources.precision
+        return "bf16" if self.device(condition) == "cuda" and (self.remote_gpu or supports_bf16()) else "fp32"
 
-    def jobs(self, cell: Condition) -> list[Job]:
-        return list(self.jobs_by_seed(cell).values())
+    def jobs(self, condition: Condition) -> list[Job]:
+        return list(self.jobs_by_seed(condition).values())
 
-    def jobs_by_seed(self, cell: Condition) -> dict[int, Job]:
-        if cell not in self._jobs:
-            self._jobs[cell] = self._make_jobs(cell)
-        return self._jobs[cell]
+    def jobs_by_seed(self, condition: Condition) -> dict[int, Job]:
+        if condition not in self._jobs:
+            self._jobs[condition] = self._make_jobs(condition)
+        return self._jobs[condition]
 
-    def _make_jobs(self, cell: Condition) -> dict[int, Job]:
-        request, resources, device = self.request, cell.resources, self.device(cell)
-        data, model, files = request.data_folder, cell.recipe.model, request.regime_files
-        inputs, weights, matrix = file_inputs(cell, files), None, None
-        if cell.recipe.pretrained:
+    def _make_jobs(self, condition: Condition) -> dict[int, Job]:
+        request, resources, device = self.request, condition.resources, self.device(condition)
+        data, model, files = request.data_folder, condition.recipe.model, request.regime_files
+        inputs, weights, matrix = file_inputs(condition, files), None, None
+        if condition.recipe.pretrained:
             weights = self._once(
                 (model, resources.weights), lambda: find_weights(model, data, resources.weights).absolute()
             )
             inputs["weights"] = weights_digest(weights)
-        dataset = self.dataset(cell)
-        if isinstance(dataset, Dataset) and (warning := erasure_warning(cell, dataset)):
+        dataset = self.dataset(condition)
+        if isinstance(dataset, Dataset) and (warning := erasure_warning(condition, dataset)):
             say(warning)
-        for regime in cell.regimes:
+        for regime in condition.regimes:
             if source := REGISTRY[regime.name].similarity_source(regime.options):
                 with until(request.deadline):
-                    matrix, inputs["similarity"] = similarity_file(source, cell, dataset, data)
-        basis = self.bases[cell] = Basis(self.precision(cell), {"data": dataset.fingerprint} | inputs)
+                    matrix, inputs["similarity"] = similarity_file(source, condition, dataset, data)
+        basis = self.bases[condition] = Basis(
+            self.precision(condition), {"data": dataset.fingerprint} | inputs
+        )
         store, models, curves = (request.output / name for name in ("runs", "models", "tensorboard"))
         jobs = {}
-        for seed in cell.seeds or request.seeds:
-            run, title = run_of(cell, seed, basis), run_title(cell, seed)
+        for seed in condition.seeds or request.seeds:
+            run, title = run_of(condition, seed, basis), run_title(condition, seed)
             jobs[seed] = Job(
                 run=run,
                 title=title,
@@ -127,7 +128,7 @@ class Inputs:
                 threads=resources.threads,
                 weights=weights,
                 similarity=matrix,
-                regime_files=tuple(files[r.name] for r in cell.regimes if r.name in files),
+                regime_files=tuple(files[r.name] for r in condition.regimes if r.name in files),
                 deadline=request.deadline,
                 until_epoch=request.until_epoch,
                 model_file=models / f"{run.key}.safetensors" if request.keep_models else None,
@@ -147,8 +148,8 @@ class Inputs:
         return cast(Found, found)
 
 
-def _stored_form(cell: Condition) -> object:
-    entry, recipe, resources = cell.dataset, cell.recipe, cell.resources
+def _stored_form(condition: Condition) -> object:
+    entry, recipe, resources = condition.dataset, condition.recipe, condition.resources
     size = (
         (recipe.volume_shape, recipe.volume_fit)
         if entry.kind == "volumes"

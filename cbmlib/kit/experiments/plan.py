@@ -7,8 +7,8 @@ from itertools import count
 from typing import Literal
 
 from cbmlib.kit.executors.hardware import processor_has_bf16
+from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.cost import Timings, estimate
-from cbmlib.kit.experiments.design import Condition
 from cbmlib.kit.experiments.identity import setup_of
 from cbmlib.kit.experiments.inputs import Inputs, run_title
 from cbmlib.kit.experiments.results import ConditionResult, Results
@@ -24,7 +24,7 @@ _STARTUP_SECONDS = 5
 
 @dataclass(frozen=True)
 class PlannedRun:
-    cell: Condition
+    condition: Condition
     seed: int
     inputs: Inputs
     key: str  # empty while its inputs are unknown
@@ -36,11 +36,11 @@ class PlannedRun:
 
     @property
     def title(self) -> str:
-        return run_title(self.cell, self.seed)
+        return run_title(self.condition, self.seed)
 
     @property
     def column(self) -> str:
-        return f"{self.cell.model_label}, {self.cell.dataset.label}"
+        return f"{self.condition.model_label}, {self.condition.dataset.label}"
 
     @property
     def seconds_left(self) -> float:
@@ -60,9 +60,12 @@ def make_plan(
     leading = set()
     for results, inputs in experiments:
         until = results.design.request.until_epoch
-        for result in results.cells:
-            cell, setup = result.cell, (setup_of(result.cell), inputs.precision(result.cell))
-            last = min(cell.recipe.epochs, until or cell.recipe.epochs)
+        for result in results.conditions:
+            condition, setup = (
+                result.condition,
+                (setup_of(result.condition), inputs.precision(result.condition)),
+            )
+            last = min(condition.recipe.epochs, until or condition.recipe.epochs)
             seconds = None
             for seed in result.runs:
                 key, state = result.keys.get(seed, ""), _state(result, seed)
@@ -70,15 +73,18 @@ def make_plan(
                 saved = len(checkpoint_history(checkpoints[key], key)) if begun else 0
                 shown = len(result.paused[seed].history) if seed in result.paused else 0
                 left = 0 if state == "finished" or shown >= last else max(last - saved, 0)
-                seconds = seconds or (_epoch_seconds(cell, inputs, timings) if left else None)
-                run = PlannedRun(cell, seed, inputs, key, state, saved, left, *(seconds or (0, False)))
+                seconds = seconds or (_epoch_seconds(condition, inputs, timings) if left else None)
+                run = PlannedRun(condition, seed, inputs, key, state, saved, left, *(seconds or (0, False)))
                 run = runs.setdefault((setup, seed), run)
-                if cell.arm.name in (cell.arm.baseline, "cbm") or cell.arm.published_as == "cbm":
+                if (
+                    condition.arm.name in (condition.arm.baseline, "cbm")
+                    or condition.arm.published_as == "cbm"
+                ):
                     leading.add(id(run))
 
     costs = defaultdict(list)
     for run in (run for run in runs.values() if run.epochs_left):
-        costs[run.column].append(run.epoch_seconds * run.cell.recipe.epochs)
+        costs[run.column].append(run.epoch_seconds * run.condition.recipe.epochs)
     ranks = dict(zip(sorted(costs, key=lambda column: min(costs[column])), count()))
 
     def place(run: PlannedRun) -> tuple[int, ...]:
@@ -102,7 +108,7 @@ def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | Non
     if not waiting:
         return [line]
     first, needed = waiting[0], seconds_left((run.seconds_left for run in waiting), workers)
-    device, basis = first.inputs.device(first.cell), "assumed speeds"
+    device, basis = first.inputs.device(first.condition), "assumed speeds"
     if any(run.measured for run in waiting):
         basis = "measured epochs" + ("" if all(run.measured for run in waiting) else " and assumed speeds")
     lines = [f"{line}; estimated time {duration(needed)} with {workers} worker(s) on {device}, from {basis}"]
@@ -111,7 +117,7 @@ def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | Non
         if time_limit < first.epoch_seconds:
             epoch = duration(first.epoch_seconds)
             lines.append(f"warning: an epoch takes about {epoch}, and an unfinished one is lost; raise HOURS")
-    if device == "cpu" and first.inputs.precision(first.cell) == "fp32" and processor_has_bf16():
+    if device == "cpu" and first.inputs.precision(first.condition) == "fp32" and processor_has_bf16():
         lines.append(
             'This processor has bf16: SET="precision=bf16" makes other runs, 1.4 to 1.7 times as fast.'
         )
@@ -124,8 +130,8 @@ def _state(result: ConditionResult, seed: int) -> State:
     return "paused" if seed in result.paused else "missing"
 
 
-def _epoch_seconds(cell: Condition, inputs: Inputs, timings: Timings) -> tuple[float, bool]:
-    device = inputs.device(cell)
-    if measured := timings.measured(cell, device, inputs.precision(cell)):
+def _epoch_seconds(condition: Condition, inputs: Inputs, timings: Timings) -> tuple[float, bool]:
+    device = inputs.device(condition)
+    if measured := timings.measured(condition, device, inputs.precision(condition)):
         return measured, True
-    return estimate(cell, device, [], inputs.size(cell)).seconds / cell.recipe.epochs, False
+    return estimate(condition, device, [], inputs.size(condition)).seconds / condition.recipe.epochs, False

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cbmlib.kit.data.catalog import is_present
-from cbmlib.kit.experiments.design import Condition
+from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.study import Study, joint_plan
 from cbmlib.kit.regimes import Batch, Context, build_regime
 from cbmlib.kit.support.clock import OutOfTime
@@ -26,31 +26,33 @@ def preview(study: Study) -> dict[str, list[View]]:
     """Return a row of views for each arm, on the data that is trained first; none if that cannot be had."""
     study.prepare_own_data()
     first = joint_plan([study])[0][0]
-    cells = [cell for cell in study.design.cells if cell.pair == first.cell.pair]
-    if not first.epochs_left and not is_present(first.cell.dataset, study.request.data_folder):
+    conditions = [
+        condition for condition in study.design.conditions if condition.pair == first.condition.pair
+    ]
+    if not first.epochs_left and not is_present(first.condition.dataset, study.request.data_folder):
         return {}
     try:
-        cells = [cell for cell in cells if study.jobs_of(cell)]
+        conditions = [condition for condition in conditions if study.jobs_of(condition)]
     except OutOfTime:
         return {}
-    return {cell.arm.label: _views(study, cell) for cell in cells[:_MOST_ROWS]}
+    return {condition.arm.label: _views(study, condition) for condition in conditions[:_MOST_ROWS]}
 
 
-def _views(study: Study, cell: Condition) -> list[View]:
-    recipe, similarity = cell.recipe, study.inputs.jobs(cell)[0].similarity
-    dataset = study.inputs.dataset(cell)
-    images, classes = cell.kind.examples(dataset, recipe), len(dataset.classes)
+def _views(study: Study, condition: Condition) -> list[View]:
+    recipe, similarity = condition.recipe, study.inputs.jobs(condition)[0].similarity
+    dataset = study.inputs.dataset(condition)
+    images, classes = condition.kind.examples(dataset, recipe), len(dataset.classes)
     context = Context(
         recipe,
         classes,
         len(images),
         tuple(images.shape[2:]),
         images.device,
-        detection=cell.kind.has_boxes,
+        detection=condition.kind.has_boxes,
         class_similarity=torch.from_numpy(np.load(similarity)) if similarity else None,
         training_losses=lambda model: torch.zeros(len(images)),
     )
-    regimes = [build_regime(regime.name, regime.all_options, context) for regime in cell.regimes]
+    regimes = [build_regime(regime.name, regime.all_options, context) for regime in condition.regimes]
     # An identity convolution makes visible what a regime does to feature maps.
     layer = (nn.Conv2d if images.ndim == 4 else nn.Conv3d)(
         images.shape[1], images.shape[1], 3, padding=1, bias=False
@@ -71,7 +73,7 @@ def _views(study: Study, cell: Condition) -> list[View]:
             )
         applied = dict(next(iter(r.applied().items())) for r in regimes if r.previewable and r.applied())
         views.append(
-            View(epoch + 1, _picture(layer(batch.images).detach()[0], cell.kind.pixel_range), applied)
+            View(epoch + 1, _picture(layer(batch.images).detach()[0], condition.kind.pixel_range), applied)
         )
     return views
 

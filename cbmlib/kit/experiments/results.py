@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cbmlib.kit.experiments.design import Condition, Design
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import raise_problems
 
@@ -17,7 +18,7 @@ _UNEQUAL = 1.5
 
 @dataclass(frozen=True)
 class ConditionResult:
-    cell: Condition
+    condition: Condition
     runs: dict[int, Record | None]  # finished or failed, by seed; None where the run is neither
     paused: dict[int, Record] = field(default_factory=dict)  # begun, and neither finished nor failed
     keys: dict[int, str] = field(default_factory=dict)  # empty while the inputs are unknown
@@ -75,18 +76,18 @@ def last_common_epoch(records: Iterable[Record], metric: str) -> int | None:
 @dataclass(frozen=True)
 class Results:
     design: Design
-    cells: list[ConditionResult]
-    # Finished runs of these models, data sets and regimes that no cell shows, counted by what differs.
+    conditions: list[ConditionResult]
+    # Finished runs of these models, data sets and regimes that no condition shows, counted by what differs.
     left_out: dict[str, int] = field(default_factory=dict)
     search: "Results | None" = None  # the runs on the validation split that chose these arms
 
     @property
     def records(self) -> list[Record]:
-        return [record for result in self.cells for record in result.finished.values()]
+        return [record for result in self.conditions for record in result.finished.values()]
 
     @property
     def paused_records(self) -> list[Record]:
-        return [record for result in self.cells for record in result.paused.values()]
+        return [record for result in self.conditions for record in result.paused.values()]
 
     @property
     def metrics(self) -> list[str]:
@@ -97,19 +98,19 @@ class Results:
         ]
 
     def by_pair(self) -> dict[Pair, dict[str, ConditionResult]]:
-        """Return the cells by (model, data set), and then by arm."""
+        """Return the conditions by (model, data set), and then by arm."""
         pairs: dict[Pair, dict[str, ConditionResult]] = defaultdict(dict)
-        for result in self.cells:
-            pairs[result.cell.pair][result.cell.arm.name] = result
+        for result in self.conditions:
+            pairs[result.condition.pair][result.condition.arm.name] = result
         return dict(pairs)
 
     def raise_if_failed(self) -> None:
         failures = [
-            f"{' '.join(result.cell.pair)} {result.cell.arm.name} seed {seed}: {error}"
-            for result in self.cells
+            f"{' '.join(result.condition.pair)} {result.condition.arm.name} seed {seed}: {error}"
+            for result in self.conditions
             for seed, error in result.errors.items()
         ]
-        lacking = list(dict.fromkeys(result.unavailable for result in self.cells if result.unavailable))
+        lacking = list(dict.fromkeys(result.unavailable for result in self.conditions if result.unavailable))
         what = "runs failed" if failures else "runs lack their inputs"
         raise_problems(
             f"{what}; the rest are in the table, and the same command tries these again", failures + lacking

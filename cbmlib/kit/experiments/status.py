@@ -36,7 +36,9 @@ class Intent(Frozen):
 def intent_of(target: str, plan: Sequence[PlannedRun], workers: int) -> Intent:
     def key(run: PlannedRun) -> str:
         return (
-            run.inputs.jobs_by_seed(run.cell)[run.seed].run.key if run.cell in run.inputs.bases else run.key
+            run.inputs.jobs_by_seed(run.condition)[run.seed].run.key
+            if run.condition in run.inputs.bases
+            else run.key
         )
 
     runs = [
@@ -44,7 +46,7 @@ def intent_of(target: str, plan: Sequence[PlannedRun], workers: int) -> Intent:
             title=run.title,
             column=run.column,
             key=key(run),
-            epochs=run.cell.recipe.epochs,
+            epochs=run.condition.recipe.epochs,
             epoch_seconds=run.epoch_seconds,
         )
         for run in plan

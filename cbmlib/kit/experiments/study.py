@@ -17,7 +17,8 @@ from cbmlib.kit.executors.slurm import load_cluster, run_on_slurm
 from cbmlib.kit.experiments.adoption import stored_records
 from cbmlib.kit.experiments.checks import check_before_training
 from cbmlib.kit.experiments.choosing import winners
-from cbmlib.kit.experiments.design import Condition, find_experiment, make_design
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.design import find_experiment, make_design
 from cbmlib.kit.experiments.earlier_outputs import set_earlier_outputs_aside
 from cbmlib.kit.experiments.identity import match
 from cbmlib.kit.experiments.inputs import Inputs
@@ -89,14 +90,17 @@ class Study:
     @cached_property
     def jobs(self) -> dict[Condition, list[Job]]:
         """Each condition's jobs. The first use finds, checks and decodes all the data."""
-        return {cell: self.inputs.jobs(cell) for cell in self.design.cells}
+        return {condition: self.inputs.jobs(condition) for condition in self.design.conditions}
 
     def missing(self) -> list[tuple[Condition, Job]]:
         finished = self.store.finished()
         pairs = [
-            (cell, job) for cell, jobs in self.jobs.items() for job in jobs if job.run.key not in finished
+            (condition, job)
+            for condition, jobs in self.jobs.items()
+            for job in jobs
+            if job.run.key not in finished
         ]
-        return list({job.run.key: (cell, job) for cell, job in pairs}.values())
+        return list({job.run.key: (condition, job) for condition, job in pairs}.values())
 
     def plan(self) -> None:
         """Print how many runs are cached and missing, and what the missing ones will cost."""
@@ -114,25 +118,25 @@ class Study:
     def results(self) -> Results:
         """Return the results without training, on the data as it is now."""
         with suppress(OutOfTime):
-            for cell in self.design.cells:
-                if is_present(cell.dataset, self.request.data_folder):
-                    self.jobs_of(cell)
+            for condition in self.design.conditions:
+                if is_present(condition.dataset, self.request.data_folder):
+                    self.jobs_of(condition)
         return self.results_so_far()
 
     def results_so_far(self, records: list[Record] | None = None) -> Results:
         """Return the results without reading any data. Data not yet read is taken to be as it last was."""
         records = stored_records([self.design], self.store, self.inputs.bases) if records is None else records
         results = match(self.design, records, self.inputs.bases, self.inputs.precision)
-        return replace(results, cells=[self._with_mishaps(result) for result in results.cells])
+        return replace(results, conditions=[self._with_mishaps(result) for result in results.conditions])
 
-    def jobs_of(self, cell: Condition) -> dict[int, Job]:
+    def jobs_of(self, condition: Condition) -> dict[int, Job]:
         """Return a condition's jobs by seed; none if its data or weights cannot be had."""
         try:
-            return {} if cell in self._unavailable else self.inputs.jobs_by_seed(cell)
+            return {} if condition in self._unavailable else self.inputs.jobs_by_seed(condition)
         except UserError as error:
             if str(error) not in self._unavailable.values():
                 say(f"warning: {error}\n  The runs that need it are left out.")
-            self._unavailable[cell] = str(error)
+            self._unavailable[condition] = str(error)
             return {}
 
     def search(self) -> tuple[Results, Tree]:
@@ -140,7 +144,7 @@ class Study:
         self.prepare_own_data(searched=True)
         first: Tree = {"regimes": [], "seeds": self.request.seeds[:1], "sweep": {}, "baseline": None}
         tried, best = self._try_on_validation("compare_search", first)
-        return tried, merged([best[0].cell.arm.sweep_point]) if best else {}
+        return tried, merged([best[0].condition.arm.sweep_point]) if best else {}
 
     def with_settings(self, settings: Tree) -> "Study":
         return self._changed(settings=merged([self.request.settings, settings]), search=True)
@@ -154,14 +158,14 @@ class Study:
         tried, best = self._try_on_validation(experiment.model_copy(update=naming), {"settings": settings})
         if not best:
             return tried
-        study = self._changed(winners=tuple(result.cell.arm.name for result in best))
+        study = self._changed(winners=tuple(result.condition.arm.name for result in best))
         study.plan()
         return replace(study.run(), search=tried)
 
     def _try_on_validation(
         self, name: str | Experiment, changes: Tree
     ) -> tuple[Results, list[ConditionResult] | None]:
-        if len({cell.pair for cell in self.design.cells}) > 1:
+        if len({condition.pair for condition in self.design.conditions}) > 1:
             raise UserError("SEARCH takes one model and one data set at a time; name one of each")
         study = Study(
             name, replace(self.request, search=False, keep_models=False, seeds_named=True, **changes)
@@ -184,10 +188,12 @@ class Study:
         """A fault in the user's own files stops the command before any training."""
         own_experiment = not self.design.experiment.datasets
         with suppress(OutOfTime):
-            own = [cell for cell in self.design.cells if cell.dataset.path or own_experiment]
-            fingerprints = {self.inputs.dataset(cell).fingerprint for cell in own}
-            for cell in own:
-                self.inputs.jobs_by_seed(cell)
+            own = [
+                condition for condition in self.design.conditions if condition.dataset.path or own_experiment
+            ]
+            fingerprints = {self.inputs.dataset(condition).fingerprint for condition in own}
+            for condition in own:
+                self.inputs.jobs_by_seed(condition)
             if own_experiment and not self._outputs_checked:
                 name, searched = self.design.experiment.name, searched or self.request.search
                 set_earlier_outputs_aside(self.request.output, name, fingerprints, searched)
@@ -196,16 +202,16 @@ class Study:
     def _with_mishaps(self, result: ConditionResult) -> ConditionResult:
         """Add what this command met and the store may not hold."""
         errors = {seed: self._failures[key] for seed, key in result.keys.items() if key in self._failures}
-        jobs = self.inputs.jobs_by_seed(result.cell) if errors else {}
+        jobs = self.inputs.jobs_by_seed(result.condition) if errors else {}
         runs = result.runs | {seed: result.runs[seed] or jobs[seed].failure(errors[seed]) for seed in errors}
-        lacking = "" if result.status == "complete" else self._unavailable.get(result.cell, "")
+        lacking = "" if result.status == "complete" else self._unavailable.get(result.condition, "")
         return replace(result, runs=runs, unavailable=lacking)
 
 
 def joint_plan(studies: Sequence[Study]) -> tuple[list[PlannedRun], int]:
     """Return the runs of `studies` in one order, and how many are trained at a time."""
     first = studies[0]
-    known = {cell: basis for study in studies for cell, basis in study.inputs.bases.items()}
+    known = {condition: basis for study in studies for condition, basis in study.inputs.bases.items()}
     records = stored_records([study.design for study in studies], first.store, known)
     plan = make_plan(
         [(study.results_so_far(records), study.inputs) for study in studies], first.store, records
@@ -213,9 +219,9 @@ def joint_plan(studies: Sequence[Study]) -> tuple[list[PlannedRun], int]:
     if first.request.jobs or first.cluster:
         return plan, first.request.jobs or (first.cluster.parallel if first.cluster else 1)
     needs = {
-        (study.inputs.device(cell), cell.resources.threads)
+        (study.inputs.device(condition), condition.resources.threads)
         for study in studies
-        for cell in study.design.cells
+        for condition in study.design.conditions
     }
     worth_starting = math.ceil(sum(run.seconds_left for run in plan) / _SECONDS_WORTH_A_WORKER) or math.inf
     return plan, int(min(worth_starting, *(workers_for(*need) for need in needs)))
@@ -240,12 +246,14 @@ def train(studies: Sequence[Study]) -> None:
         study.prepare_own_data()
     store.tidy_finished()
     plan, workers = joint_plan(studies)
-    absent = {d for d in {run.cell.dataset for run in plan} if not is_present(d, first.request.data_folder)}
+    absent = {
+        d for d in {run.condition.dataset for run in plan} if not is_present(d, first.request.data_folder)
+    }
     unobtainable = {data for data in absent if data.kaggle}
     expected = {
-        run.title: Expected(run.column, run.epochs_left, run.epoch_seconds, run.cell.arm.name)
+        run.title: Expected(run.column, run.epochs_left, run.epoch_seconds, run.condition.arm.name)
         for run in plan
-        if run.epochs_left and run.cell.dataset not in unobtainable
+        if run.epochs_left and run.condition.dataset not in unobtainable
     }
     progress = Progress(len(expected), expected, workers, first.request.deadline)
     jobs = _jobs_in_order(studies, plan, absent, workers, progress)
@@ -272,8 +280,8 @@ def _jobs_in_order(
             if is_past(request.deadline):
                 break
             # Nothing is downloaded only to confirm runs that are there.
-            wanted = run.epochs_left or run.cell.dataset not in absent
-            job = owners[run.inputs].jobs_of(run.cell).get(run.seed) if wanted else None
+            wanted = run.epochs_left or run.condition.dataset not in absent
+            job = owners[run.inputs].jobs_of(run.condition).get(run.seed) if wanted else None
             settled = job and job.run.key == run.key and not run.epochs_left
             if job is None or settled or job.run.key in finished or job.run.key in given:
                 progress.drop(run.title)

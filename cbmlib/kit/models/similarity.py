@@ -61,7 +61,10 @@ def _from_table(text: str, classes: int, names: Sequence[str], where: str) -> np
         for separator in sorted(f"{SEPARATORS} ", key=lambda separator: separator == ",")
     ]
     for table in tables:
-        above, body = [cells for _, cells in table[:-classes]], [cells for _, cells in table[-classes:]]
+        above, body = (
+            [cells for _, cells in table[:-classes]],
+            [cells for _, cells in table[-classes:]],
+        )
         widths = {len(cells) for cells in body}
         if len(body) < classes or widths not in ({classes}, {classes + 1}):
             continue
@@ -77,7 +80,8 @@ def _from_table(text: str, classes: int, names: Sequence[str], where: str) -> np
         return np.array(values, dtype=float)[np.ix_(rows, columns if has_header else rows)]
 
     table = max(
-        tables, key=lambda rows: sum(number_in(cell) is not None for _, cells in rows for cell in cells)
+        tables,
+        key=lambda rows: sum(number_in(cell) is not None for _, cells in rows for cell in cells),
     )
     odd = (
         f"'{c}' in row {line}"

@@ -6,7 +6,7 @@ from typing import Any
 import timm
 from torch import nn
 
-from cbmlib.kit.models.normalisation import Renormalise as Renormalise
+from cbmlib.kit.models.normalisation import Renormalise
 from cbmlib.kit.support.errors import UserError
 
 

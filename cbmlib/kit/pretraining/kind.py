@@ -1,9 +1,9 @@
 """Pre-training as a kind of task."""
 
+from cbmlib.kit.classification.kind import Classification, Work
 from cbmlib.kit.models import AUTOENCODERS
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
-from cbmlib.kit.training.classifying import Classification, Work
 from cbmlib.kit.training.task import Outcome, Task
 
 _SHOWN_SHARE = 0.25

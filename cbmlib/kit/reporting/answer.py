@@ -2,18 +2,18 @@
 
 import shlex
 
-from cbmlib.kit.experiments.request import Request
-from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
-from cbmlib.kit.reporting.captions import arms_label, idle_arms, listed
-from cbmlib.kit.reporting.comparisons import Comparison, compare
-from cbmlib.kit.reporting.published import Published
-from cbmlib.kit.reporting.remedies import make_command, short_path
-from cbmlib.kit.reporting.scores import (
+from cbmlib.kit.analysis.comparisons import Comparison, compare
+from cbmlib.kit.analysis.published import Published
+from cbmlib.kit.analysis.scores import (
     first_classified,
     learnt_nothing,
     majority_text,
     metric_named,
 )
+from cbmlib.kit.experiments.request import Request
+from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
+from cbmlib.kit.reporting.captions import arms_label, idle_arms, listed
+from cbmlib.kit.reporting.remedies import make_command, short_path
 from cbmlib.kit.support.project import project_folder
 
 
@@ -28,14 +28,14 @@ def plain_answer(results: Results) -> str:
         if not subjects:
             lines.append(f"{arms_label(arms)}: no answer without finished runs of both conventional and cbm.")
         for result in subjects:
-            pair = result, arms[result.cell.arm.baseline]
+            pair = result, arms[result.condition.arm.baseline]
             lines.append(_sentence(compare(*pair, metric, published, count_test_set=True), *pair, request))
         if unequal and classified:
             lines.append(
                 "The classes are unequal, so the answer rests on balanced accuracy. "
                 + majority_text(classified)
             )
-        if lost := [result.cell.arm.label for result in arms.values() if learnt_nothing(result)]:
+        if lost := [result.condition.arm.label for result in arms.values() if learnt_nothing(result)]:
             hint = 'more epochs or SET="class_weights=balanced"' if unequal else "more epochs or more data"
             lines.append(
                 f"As far as this test set shows, these have learnt nothing that guessing would not give: "
@@ -48,22 +48,26 @@ def plain_answer(results: Results) -> str:
 def _subjects(arms: dict[str, ConditionResult], results: Results) -> list[ConditionResult]:
     """Return CBM's arms and those that the user added; failing those, every arm with a baseline."""
     compared = [
-        result for result in arms.values() if arms.get(result.cell.arm.baseline, result) is not result
+        result for result in arms.values() if arms.get(result.condition.arm.baseline, result) is not result
     ]
     others = set(results.design.experiment.arms) - {"cbm"}
-    return [r for r in compared if (r.cell.arm.swept_from or r.cell.arm.name) not in others] or compared
+    return [
+        r for r in compared if (r.condition.arm.swept_from or r.condition.arm.name) not in others
+    ] or compared
 
 
 def _sentence(
     comparison: Comparison, first: ConditionResult, second: ConditionResult, request: Request
 ) -> str:
-    difference, named, arm = comparison.difference, metric_named(comparison.metric), first.cell.arm
+    difference, named, arm = comparison.difference, metric_named(comparison.metric), first.condition.arm
     if difference is None:
-        both = f"{second.cell.arm.name} and {arm.name}"
+        both = f"{second.condition.arm.name} and {arm.name}"
         return f"{comparison.setting}: no answer without finished runs of both {both}."
-    baseline = "conventional training" if second.cell.arm.name == "conventional" else second.cell.arm.label
+    baseline = (
+        "conventional training" if second.condition.arm.name == "conventional" else second.condition.arm.label
+    )
     change = (
-        f"{comparison.setting}: {arm.label} changed {first.cell.recipe.evaluate_on} {named.phrase} "
+        f"{comparison.setting}: {arm.label} changed {first.condition.recipe.evaluate_on} {named.phrase} "
         f"by {difference.mean:+.{named.digits}f} {named.unit} against {baseline}"
     )
     if comparison.epoch:
@@ -109,12 +113,14 @@ def _model_to_use(
             "whatever its test score"
         )
     path = request.output / "models" / f"{record.run.key}.safetensors"
-    lines = [f"Model to use: {short_path(path)} ({result.cell.arm.label}, seed {record.run.seed}); {reason}."]
+    lines = [
+        f"Model to use: {short_path(path)} ({result.condition.arm.label}, seed {record.run.seed}); {reason}."
+    ]
     files = [
-        short_path(request.regime_files[r]) for r in result.cell.arm.regimes if r in request.regime_files
+        short_path(request.regime_files[r]) for r in result.condition.arm.regimes if r in request.regime_files
     ]
     if not path.is_file():
-        data = result.cell.dataset.path or request.data
+        data = result.condition.dataset.path or request.data
         variables = [
             f"RUN={record.run.key}",
             "KEEP_MODELS=1",

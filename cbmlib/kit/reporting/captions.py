@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
+from cbmlib.kit.analysis.comparisons import with_baselines
 from cbmlib.kit.data.catalog import CATALOG
-from cbmlib.kit.experiments.design import Condition, Design
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.params import dotted
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.models import LABELS
-from cbmlib.kit.reporting.comparisons import with_baselines
-from cbmlib.kit.reporting.scores import METRICS as METRICS
-from cbmlib.kit.reporting.scores import Metric as Metric
 from cbmlib.kit.store.record import Record
 
 
@@ -28,13 +27,13 @@ def seeds_text(seeds: Iterable[int]) -> str:
     return listed(parts)
 
 
-def pair_label(cell: Condition) -> str:
-    return f"{cell.model_label}, {cell.dataset.label}"
+def pair_label(condition: Condition) -> str:
+    return f"{condition.model_label}, {condition.dataset.label}"
 
 
 def arms_label(arms: dict[str, ConditionResult]) -> str:
     """Return the model and data set that a group of `Results.by_pair` shares."""
-    return pair_label(next(iter(arms.values())).cell)
+    return pair_label(next(iter(arms.values())).condition)
 
 
 def settings_text(tree: dict[str, Any]) -> str:
@@ -46,7 +45,9 @@ def settings_text(tree: dict[str, Any]) -> str:
 
 
 def scored_on(results: Results) -> str:
-    return listed(cell.recipe.evaluate_on for cell in results.design.cells).replace(", ", " or ")
+    return listed(condition.recipe.evaluate_on for condition in results.design.conditions).replace(
+        ", ", " or "
+    )
 
 
 def provenance(results: Results) -> str:
@@ -57,7 +58,7 @@ def provenance(results: Results) -> str:
     parts += _hardware_mixes(results) + _small_copies(results)
     scratch = [
         c.model_label
-        for c in design.cells
+        for c in design.conditions
         if c.recipe.model in ("cvt13", "vit", "yolov5s") and not c.recipe.pretrained
     ]
     parts += [f"Trained from scratch, unlike in the paper: {listed(scratch)}."] if scratch else []
@@ -79,7 +80,11 @@ def departures(design: Design) -> list[str]:
         for name, arms in changed_settings(design).items()
     ]
     notes += [f"Changed settings: {', '.join(changed)}."] if changed else []
-    swept = [cell for cell in design.cells if cell.arm.sweep_point and cell.recipe.evaluate_on == "test"]
+    swept = [
+        condition
+        for condition in design.conditions
+        if condition.arm.sweep_point and condition.recipe.evaluate_on == "test"
+    ]
     if swept and design.request.winners:
         notes.append("The swept values were chosen on validation data; only the winners saw the test set.")
     elif swept:
@@ -88,8 +93,12 @@ def departures(design: Design) -> list[str]:
 
 
 def idle_arms(results: Results) -> list[str]:
-    begun = [result.cell for result in results.cells if result.finished or result.paused]
-    return list(dict.fromkeys(f"In the arm {cell.arm.label}, {cell.idle}." for cell in begun if cell.idle))
+    begun = [result.condition for result in results.conditions if result.finished or result.paused]
+    return list(
+        dict.fromkeys(
+            f"In the arm {condition.arm.label}, {condition.idle}." for condition in begun if condition.idle
+        )
+    )
 
 
 def _measured(opening: str, records: list[Record]) -> list[str]:
@@ -115,14 +124,14 @@ def _hardware_mixes(results: Results) -> list[str]:
         ours, theirs = first.finished | first.paused, second.finished | second.paused
         return any(len({ours[s].hardware, theirs[s].hardware} - {""}) > 1 for s in ours.keys() & theirs)
 
-    mixed = [first.cell.arm.label for first, second in with_baselines(results) if mixes(first, second)]
+    mixed = [first.condition.arm.label for first, second in with_baselines(results) if mixes(first, second)]
     return [f"Paired with a baseline run on other hardware: {listed(mixed)}."] if mixed else []
 
 
 def _small_copies(results: Results) -> list[str]:
     """Name the size of a data set that has none of its own, since the profile then chooses it."""
-    cells = [result.cell for result in results.cells if result.finished or result.paused]
-    sized = [c for c in cells if c.dataset.kaggle or c.dataset.path and c.dataset.kind == "images"]
+    conditions = [result.condition for result in results.conditions if result.finished or result.paused]
+    sized = [c for c in conditions if c.dataset.kaggle or c.dataset.path and c.dataset.kind == "images"]
     return list(dict.fromkeys(f"{c.dataset.label} is used as a {c.recipe.side} px copy." for c in sized))
 
 
@@ -130,7 +139,7 @@ def _substitutions(design: Design) -> list[str]:
     def label(name: str) -> str:
         return CATALOG[name].label if name in CATALOG else LABELS.get(name, name)
 
-    used = {name: cell for cell in design.cells for name in cell.pair}
+    used = {name: condition for condition in design.conditions for name in condition.pair}
     papers = (*design.experiment.models, *design.experiment.datasets)
     notes, left_out = [], []
     for substitute, originals in design.stands_in_for.items():

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from cbmlib.kit.analysis.scores import metric_named, scores
+from cbmlib.kit.analysis.statistics import mean_and_deviation
 from cbmlib.kit.experiments.results import ConditionResult
-from cbmlib.kit.reporting.formats import NOTHING
-from cbmlib.kit.reporting.scores import metric_named, scores
-from cbmlib.kit.reporting.statistics import mean_and_deviation
+from cbmlib.kit.reporting.text_table import NOTHING
 from cbmlib.kit.store.record import Record
 
 # By column of the CSV: the heading, and the format.
@@ -30,15 +30,15 @@ def measured_text(result: ConditionResult, metric: str) -> str:
     elif failed:
         parts.append("failed")
     epoch, so_far = paused_scores(result, metric)
-    epochs = result.cell.recipe.epochs
+    epochs = result.condition.recipe.epochs
     if epoch:
         parts.append(f"{paused_text(so_far, metric)} at epoch {epoch} of {epochs} (n={len(so_far)})")
-    elif result.paused and metric == result.cell.kind.metric:
+    elif result.paused and metric == result.condition.kind.metric:
         reached = min(len(record.history) for record in result.paused.values())
         parts.append(f"paused at epoch {reached} of {epochs}, not yet scored")
     if parts or result.finished or result.paused:
         return "; ".join(parts) or (NOTHING if result.finished else "paused")
-    return "not run" if result.cell.dataset.kaggle else "missing"
+    return "not run" if result.condition.dataset.kaggle else "missing"
 
 
 def paused_scores(result: ConditionResult, metric: str) -> tuple[int | None, list[float]]:

@@ -5,18 +5,15 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import product
 
-from cbmlib.kit.experiments.params import Claim as Claim
-from cbmlib.kit.experiments.params import Profile
+from cbmlib.kit.analysis.comparisons import Comparison, against_baselines, compare, planned_seeds
+from cbmlib.kit.analysis.published import Published
+from cbmlib.kit.analysis.scores import metric_named, scores
+from cbmlib.kit.analysis.statistics import paired_difference
+from cbmlib.kit.experiments.params import Claim, Profile
 from cbmlib.kit.experiments.results import ConditionResult, Results
-from cbmlib.kit.reporting.answer import plain_answer as plain_answer
 from cbmlib.kit.reporting.captions import arms_label, changed_settings, departures, idle_arms, listed
-from cbmlib.kit.reporting.comparisons import Comparison as Comparison
-from cbmlib.kit.reporting.comparisons import against_baselines, compare, planned_seeds
-from cbmlib.kit.reporting.formats import NOTHING, Table
-from cbmlib.kit.reporting.published import Published
 from cbmlib.kit.reporting.remedies import command_of, what_is_lacking
-from cbmlib.kit.reporting.scores import metric_named, scores
-from cbmlib.kit.reporting.statistics import paired_difference
+from cbmlib.kit.reporting.text_table import NOTHING, Table
 
 NOT_THE_PAPERS = "(not the paper's claim)"
 RULE = (
@@ -157,22 +154,26 @@ def _outcome_text(comparison: Comparison, with_setting: bool) -> str:
     assert comparison.first and comparison.difference
     size = f"{comparison.difference.mean:+.{comparison.digits}f} {metric_named(comparison.metric).unit}"
     where = f" on {comparison.setting}" * with_setting
-    return f"{comparison.first.cell.arm.label}{where} ({size}, {comparison.count})"
+    return f"{comparison.first.condition.arm.label}{where} ({size}, {comparison.count})"
 
 
 def _sweep_has_one_point(results: Results) -> bool:
     # One point of each sweep is Table 2's own run, which says nothing of other settings.
-    points = {repr(r.cell.arm.sweep_point) for r in results.cells if r.finished and r.cell.arm.sweep_point}
+    points = {
+        repr(r.condition.arm.sweep_point)
+        for r in results.conditions
+        if r.finished and r.condition.arm.sweep_point
+    }
     return results.design.experiment.sweep is not None and len(points) < 2
 
 
 def _off_subject(claim: Claim, arms: dict[str, ConditionResult]) -> list[str]:
     """Return the label of the arms' model, and of their data set, if the claim is about others."""
-    cell = next(iter(arms.values())).cell
-    labels = cell.model_label, cell.dataset.label
+    condition = next(iter(arms.values())).condition
+    labels = condition.model_label, condition.dataset.label
     return [
         label
-        for label, name, patterns in zip(labels, cell.pair, (claim.models, claim.datasets), strict=True)
+        for label, name, patterns in zip(labels, condition.pair, (claim.models, claim.datasets), strict=True)
         if patterns and not any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
     ]
 
@@ -196,14 +197,14 @@ def _against_quoted(result: ConditionResult, method: str, metric: str, published
     """A quoted figure has no runs, so it counts as exact."""
     seeds, figure = (
         planned_seeds(result, result),
-        published.quoted()[method].get(result.cell.dataset.name, {}),
+        published.quoted()[method].get(result.condition.dataset.name, {}),
     )
     difference = paired_difference(
         scores(result, metric), dict.fromkeys(seeds, figure[metric]) if metric in figure else {}
     )
     return Comparison(
         arms_label({"": result}),
-        f"{result.cell.arm.label} against {method.upper()}'s quoted figure",
+        f"{result.condition.arm.label} against {method.upper()}'s quoted figure",
         difference,
         difference is not None and difference.n == len(seeds),
         metric_named(metric).digits,

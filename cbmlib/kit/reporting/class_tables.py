@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cbmlib.kit.analysis.scores import confusion, first_classified, majority_text
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.reporting.captions import arms_label, pair_label, provenance
-from cbmlib.kit.reporting.formats import NOTHING, Table
-from cbmlib.kit.reporting.scores import confusion, first_classified, majority_text
+from cbmlib.kit.reporting.text_table import NOTHING, Table
 
 _MOST_COLUMNS, _MOST_CONFUSIONS = 12, 10
 
 
 def classes_table(results: Results) -> Table:
     """Return each class's counts and score, with a column for each arm."""
-    labels = {result.cell.arm.name: result.cell.arm.label for result in results.cells}
+    labels = {result.condition.arm.name: result.condition.arm.label for result in results.conditions}
     rows: list[tuple[dict[str, str], list[str]]] = []
     notes = []
     for arms in results.by_pair().values():
@@ -34,9 +34,9 @@ def classes_table(results: Results) -> Table:
             else [],
         }
         notes += [majority_text(record)] if record.packed_labels else []
-        digits = 2 if "%" in first.cell.kind.class_score_title else 3
+        digits = 2 if "%" in first.condition.kind.class_score_title else 3
         for index, name in enumerate(record.classes):
-            for protocol in by_arm[first.cell.arm.name]:
+            for protocol in by_arm[first.condition.arm.name]:
                 names = {"Setting": arms_label(arms), "Class": name} | (
                     {"Protocol": protocol} if protocol else {}
                 )
@@ -50,7 +50,7 @@ def classes_table(results: Results) -> Table:
     caption = ["Means over seeds; a dash marks a class with no test sample.", *dict.fromkeys(notes)]
     return Table(
         f"{results.design.experiment.name}_classes",
-        results.design.cells[0].kind.class_score_title,
+        results.design.conditions[0].kind.class_score_title,
         " ".join([*caption, provenance(results)]),
         [*leading, *labels.values()],
         [[*(names.get(heading, NOTHING) for heading in leading), *texts] for names, texts in rows],
@@ -62,15 +62,15 @@ def confusion_table(results: Results) -> Table:
     """Return each arm's confusion matrix; with many classes, its most frequent mistakes."""
     matrices = [
         (result, record.classes, confusion(result))
-        for result in results.cells
+        for result in results.conditions
         if (record := first_classified([result]))
     ]
     classes = list(dict.fromkeys(name for _, names, _ in matrices for name in names))
     rows, numbers, square = [], [], len(classes) <= _MOST_COLUMNS
     for result, names, counts in matrices:
-        keys = [pair_label(result.cell), result.cell.arm.label]
+        keys = [pair_label(result.condition), result.condition.arm.label]
         entries = [(names[i], names[j], float(counts[i, j])) for i, j in np.argwhere(counts)]
-        numbers += [(*result.cell.pair, result.cell.arm.name, *entry) for entry in entries]
+        numbers += [(*result.condition.pair, result.condition.arm.name, *entry) for entry in entries]
         if square:
             for name, line in zip(names, counts, strict=True):
                 texts = {other: f"{count:.1f}" for other, count in zip(names, line, strict=True)}
@@ -95,7 +95,7 @@ def confusion_table(results: Results) -> Table:
 
 
 def _class_scores(result: ConditionResult) -> dict[str, np.ndarray]:
-    runs = [result.cell.kind.class_scores(record) for record in result.finished.values()]
+    runs = [result.condition.kind.class_scores(record) for record in result.finished.values()]
     return {
         protocol: np.array([run[protocol] for run in runs], dtype=float).mean(0)
         for protocol in (runs[0] if runs else ())

@@ -30,12 +30,12 @@ def committed(name: str) -> str:
 def summary(results_folder: object = SHIPPED / "results") -> dict[str, list[str]]:
     import pandas as pd
 
+    from cbmlib.kit.analysis.gathering import gather
+    from cbmlib.kit.analysis.published import Published
+    from cbmlib.kit.analysis.statistics import mean_and_deviation
     from cbmlib.kit.experiments.request import make_request
+    from cbmlib.kit.reporting.cells import spread_text
     from cbmlib.kit.reporting.claims import judge
-    from cbmlib.kit.reporting.published import Published
-    from cbmlib.kit.reporting.report import gather
-    from cbmlib.kit.reporting.statistics import mean_and_deviation
-    from cbmlib.kit.reporting.tables import spread_text
 
     request = make_request("cpu", results=str(results_folder))
     experiments, paper = gather(request), gather(make_request("paper", results=str(results_folder)))
@@ -47,8 +47,10 @@ def summary(results_folder: object = SHIPPED / "results") -> dict[str, list[str]
         at_full_size = next((r for r in paper if r.design.experiment.name == name), results)
         published = Published(at_full_size.design)
         theirs = at_full_size.by_pair()
-        their_column = theirs.get(results.cells[0].cell.pair) or next(iter(theirs.values()))
-        same_data = next(iter(their_column.values())).cell.dataset == results.cells[0].cell.dataset
+        their_column = theirs.get(results.conditions[0].condition.pair) or next(iter(theirs.values()))
+        same_data = (
+            next(iter(their_column.values())).condition.dataset == results.conditions[0].condition.dataset
+        )
         for arm, result in column.items():
             values, digits = list(result.values(metric).values()), 3 if metric == "map50" else 2
             measured = (
@@ -56,13 +58,13 @@ def summary(results_folder: object = SHIPPED / "results") -> dict[str, list[str]
                 if values
                 else "not run"
             )
-            figure = published.score_for(their_column[arm].cell, metric) if arm in their_column else None
+            figure = published.score_for(their_column[arm].condition, metric) if arm in their_column else None
             figure = figure if same_data or not results.records else None
             rows.append(
-                [result.cell.arm.label, measured, spread_text(*figure[:2], digits) if figure else "-"]
+                [result.condition.arm.label, measured, spread_text(*figure[:2], digits) if figure else "-"]
             )
         frame = pd.DataFrame(rows, columns=[metric, "measured", "published"])
-        ours, their = (next(iter(arms.values())).cell for arms in (column, their_column))
+        ours, their = (next(iter(arms.values())).condition for arms in (column, their_column))
         note = f"No run is committed. `make {name} PROFILE=cpu` makes some."
         if records := [record for result in column.values() for record in result.finished.values()]:
             seeds, hardware = (

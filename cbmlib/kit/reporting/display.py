@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from cbmlib.kit.reporting.formats import Table
+from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.remedies import short_path
-from cbmlib.kit.reporting.style import Plot
+from cbmlib.kit.reporting.text_table import Table
 
 
 def show(*items: Table | Plot, terminal: bool = False) -> None:

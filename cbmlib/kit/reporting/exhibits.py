@@ -6,15 +6,16 @@ from pathlib import Path
 
 import matplotlib
 
+from cbmlib.kit.analysis.comparisons import with_baselines
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.reporting import plots, tables
 from cbmlib.kit.reporting.answer import plain_answer
+from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.class_tables import classes_table, confusion_table
-from cbmlib.kit.reporting.comparisons import with_baselines
 from cbmlib.kit.reporting.display import announce
-from cbmlib.kit.reporting.formats import Table
+from cbmlib.kit.reporting.interval_plots import differences_plot
 from cbmlib.kit.reporting.pretraining_plots import reconstructions_figure
-from cbmlib.kit.reporting.style import Plot
+from cbmlib.kit.reporting.text_table import Table
 from cbmlib.kit.support.files import digest_of, write_text
 from cbmlib.kit.support.project import kit_file
 
@@ -52,17 +53,26 @@ def exhibited_tables(results: Results) -> list[Table]:
     found = [tables.results_table(results)]
     if results.design.experiment.name in GALLERIES or _is_a_search(results):
         return found
-    found += [tables.tests_table(results)] if len(results.cells) > len(results.by_pair()) else []
+    found += [tables.tests_table(results)] if len(results.conditions) > len(results.by_pair()) else []
     if _answers_for_own_data(results):
         return [*found, classes_table(results), confusion_table(results)]
-    return [*found, classes_table(results)] if results.design.cells[0].kind.has_boxes else found
+    return [*found, classes_table(results)] if results.design.conditions[0].kind.has_boxes else found
 
 
 def exhibited_plots(results: Results) -> list[Plot]:
     experiment = results.design.experiment
     if experiment.name in GALLERIES:
         return []
-    swept = len({repr(cell.arm.sweep_point) for cell in results.design.cells if cell.arm.sweep_point}) > 1
+    swept = (
+        len(
+            {
+                repr(condition.arm.sweep_point)
+                for condition in results.design.conditions
+                if condition.arm.sweep_point
+            }
+        )
+        > 1
+    )
     if _is_a_search(results):
         return [plots.sweep_plot(results)]
     found = [] if experiment.sweep else [plots.learning_curves(results)]
@@ -71,12 +81,12 @@ def exhibited_plots(results: Results) -> list[Plot]:
         if experiment.sweep or swept and not results.design.request.winners
         else []
     )
-    found += [plots.differences_plot(results)] if with_baselines(results) else []
+    found += [differences_plot(results)] if with_baselines(results) else []
     if experiment.name == "pspd":  # Its released file name.
         found.append(plots.pacing_plot(results))
     elif plots.applied_panels(results):
         found.append(plots.applied_plot(results))
-    if results.design.cells[0].kind.pretrains and results.records:
+    if results.design.conditions[0].kind.pretrains and results.records:
         found.append(reconstructions_figure(results))
     return [*found, plots.confusion_plot(results)] if _answers_for_own_data(results) else found
 
@@ -85,17 +95,17 @@ def stamp(plot: Plot, experiments: Iterable[Results]) -> str:
     """Return a digest of all that `plot` is drawn from, so that an unchanged one is not rendered again."""
     sources = [
         [
-            result.cell.pair,
-            result.cell.dataset.label,
-            result.cell.arm.model_dump(mode="json"),
-            [result.cell.planned_seeds, list(result.runs), results.metrics],
+            result.condition.pair,
+            result.condition.dataset.label,
+            result.condition.arm.model_dump(mode="json"),
+            [result.condition.planned_seeds, list(result.runs), results.metrics],
             [
                 [r.run.key, r.date, r.metrics, r.history[-1:]]
                 for r in (result.finished | result.paused).values()
             ],
         ]
         for results in experiments
-        for result in results.cells
+        for result in results.conditions
     ]
     texts = [text.get_text() for axis in plot.figure.axes for text in (*axis.texts, axis.xaxis.label)]
     published = kit_file("params/published.yaml").read_bytes().hex()
@@ -114,4 +124,4 @@ def _is_a_search(results: Results) -> bool:
 
 def _answers_for_own_data(results: Results) -> bool:
     design = results.design
-    return not (design.experiment.datasets or _is_a_search(results) or design.cells[0].kind.has_boxes)
+    return not (design.experiment.datasets or _is_a_search(results) or design.conditions[0].kind.has_boxes)

@@ -11,8 +11,9 @@ from matplotlib.patheffects import withStroke
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.detection.dataset import DetectionSet
 from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.captions import pair_label, provenance
-from cbmlib.kit.reporting.style import BLUE, VERMILION, Plot, bare, line_style, panels, styled
+from cbmlib.kit.reporting.style import BLUE, VERMILION, bare, line_style, panels, styled
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import UserError
 
@@ -57,14 +58,14 @@ def disagreement_figure(results: Results, dataset: Dataset) -> Plot:
     arms, records = _first_common_seed(results)
     if not {"cbm", "conventional"} <= records.keys():
         raise UserError("figure6 needs finished runs of conventional and cbm; add both to REGIMES")
-    cell, labels = arms["cbm"].cell, records["cbm"].labels
+    condition, labels = arms["cbm"].condition, records["cbm"].labels
     predictions = {name: record.predictions for name, record in records.items()}
     caption = (
-        f"{pair_label(cell)}, seed {records['cbm'].run.seed}. Each row shows up to {_PER_GROUP} images, "
+        f"{pair_label(condition)}, seed {records['cbm'].run.seed}. Each row shows up to {_PER_GROUP} images, "
         f"evenly spaced in test order among all that meet its rule. {provenance(results)}"
     )
     figure, axes = panels(3, _PER_GROUP, (2.6, 1.45 + 0.05 * len(records)), caption)
-    split = dataset.splits_for(cell.recipe)[1]
+    split = dataset.splits_for(condition.recipe)[1]
     for row, (rule, positions) in zip(axes, pick_disagreements(labels, predictions).items(), strict=True):
         chosen = positions[np.linspace(0, len(positions) - 1, min(_PER_GROUP, len(positions))).astype(int)]
         row[0].set_ylabel(
@@ -80,7 +81,7 @@ def disagreement_figure(results: Results, dataset: Dataset) -> Plot:
             for line, (name, predicted) in enumerate(predictions.items()):
                 right = predicted[position] == labels[position]
                 answer = dataset.class_names[predicted[position]]
-                text = f"{'✓' if right else '✗'} {arms[name].cell.arm.label}\n    {answer[:24]}"
+                text = f"{'✓' if right else '✗'} {arms[name].condition.arm.label}\n    {answer[:24]}"
                 height = 1 - (line + 0.5) / len(predictions)
                 axis.text(
                     1.04,
@@ -101,7 +102,7 @@ def detections_figure(results: Results, dataset: DetectionSet) -> Plot:
     first = next(iter(records.values()))
     samples = dataset.split("test", first.run.recipe)[: len(first.details["boxes"])]
     caption = (
-        f"{pair_label(results.cells[0].cell)}, seed {first.run.seed}: the first test images, "
+        f"{pair_label(results.conditions[0].condition)}, seed {first.run.seed}: the first test images, "
         f"with detections of confidence {_LEAST_CONFIDENCE} or more. Dashed true boxes are marked difficult. "
         f"{provenance(results)}"
     )
@@ -109,7 +110,7 @@ def detections_figure(results: Results, dataset: DetectionSet) -> Plot:
     for number, (row, sample) in enumerate(zip(axes, samples, strict=True)):
         picture = dataset.picture(sample)
         for axis, title in zip(
-            row, ["Ground truth", *(arms[name].cell.arm.label for name in records)], strict=True
+            row, ["Ground truth", *(arms[name].condition.arm.label for name in records)], strict=True
         ):
             axis.imshow(picture, extent=(0, 1, 1, 0), aspect=picture.height / picture.width)
             axis.set_title(title if number == 0 else "")

@@ -7,13 +7,14 @@ from typing import Any
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, NullLocator, ScalarFormatter
 
+from cbmlib.kit.analysis.comparisons import Comparison, against_baselines
+from cbmlib.kit.analysis.scores import metric_named
 from cbmlib.kit.experiments.results import Results
+from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.captions import changed_settings, listed, provenance
 from cbmlib.kit.reporting.claims import NOT_THE_PAPERS, judge
-from cbmlib.kit.reporting.comparisons import Comparison, against_baselines
-from cbmlib.kit.reporting.scores import metric_named
 from cbmlib.kit.reporting.sheet import Sheet, say
-from cbmlib.kit.reporting.style import BLUE, ORANGE, Plot, styled
+from cbmlib.kit.reporting.style import BLUE, ORANGE, styled
 
 _LINE, _MARGINS, _LETTERS = 0.145, 0.65, 54
 _NEAR, _FAR = 5, 20  # points from zero
@@ -42,8 +43,8 @@ def differences_plot(*results: Results, ax: Any = None) -> Plot:
                 where = f"{one.design.experiment.name}, {one.design.request.profile.name}: " * (
                     len(results) > 1
                 )
-                heading = f"{where}{c.setting}, against {c.second.cell.arm.label}"
-                groups.setdefault(heading, []).append((c.first.cell.arm.label, c))
+                heading = f"{where}{c.setting}, against {c.second.condition.arm.label}"
+                groups.setdefault(heading, []).append((c.first.condition.arm.label, c))
     name = f"{results[0].design.experiment.name}_differences" if len(results) == 1 else "differences"
     caption = " ".join(
         ["Paired by seed.", *_published_note(groups), *dict.fromkeys(map(provenance, results))]
@@ -63,8 +64,15 @@ def claims_plot(*profiles: Sequence[Results], ax: Any = None) -> Plot:
             text = j.claim.text.replace(f" {NOT_THE_PAPERS}", "†")
             groups[f"{text}{where}: {j.verdict}"] = [(_short_label(c, j.begun), c) for c in j.begun]
         if judgements:
-            profile, cells = judgements[0].profile, [c.first for j in judgements for c in j.begun if c.first]
-            hardware = sorted(r.hardware for cell in cells for r in (cell.finished | cell.paused).values())
+            profile, conditions = (
+                judgements[0].profile,
+                [c.first for j in judgements for c in j.begun if c.first],
+            )
+            hardware = sorted(
+                r.hardware
+                for condition in conditions
+                for r in (condition.finished | condition.paused).values()
+            )
             settings = "; ".join(dict.fromkeys(c.setting for j in judgements for c in j.begun))
             changed = ", with changed settings" * any(changed_settings(r.design) for r in experiments)
             notes.append(

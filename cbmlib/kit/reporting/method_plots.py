@@ -10,7 +10,8 @@ from torch import Tensor
 
 from cbmlib.kit.data.images import read_square
 from cbmlib.kit.data.offline import sample_photographs
-from cbmlib.kit.reporting.style import Plot, bare, line_style, panels, styled
+from cbmlib.kit.reporting.captioned_plot import Plot
+from cbmlib.kit.reporting.style import bare, line_style, panels, styled
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import project_folder
 from cbmlib.kit.support.settings import Recipe

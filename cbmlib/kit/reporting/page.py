@@ -10,8 +10,8 @@ from typing import Union
 
 from PIL import Image
 
-from cbmlib.kit.reporting.formats import Table, html_prose, markdown_prose, markdown_text
-from cbmlib.kit.reporting.style import Plot
+from cbmlib.kit.reporting.captioned_plot import Plot
+from cbmlib.kit.reporting.text_table import Table, html_prose, markdown_prose, markdown_text
 
 # CSS pixels to a figure's inch: at most, and at least, where its smallest type is still 8 px high.
 _LARGEST, _SMALLEST = 135, 90

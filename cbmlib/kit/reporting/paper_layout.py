@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbmlib.kit.analysis.comparisons import against_baselines, with_baselines
+from cbmlib.kit.analysis.scores import metric_named, scores
+from cbmlib.kit.analysis.statistics import mean_and_deviation
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.reporting.captions import listed, pair_label
 from cbmlib.kit.reporting.cells import paused_scores, paused_text, spread_text
-from cbmlib.kit.reporting.comparisons import against_baselines, with_baselines
-from cbmlib.kit.reporting.formats import NOTHING
 from cbmlib.kit.reporting.latex import Entry, Typeset
-from cbmlib.kit.reporting.scores import metric_named, scores
-from cbmlib.kit.reporting.statistics import mean_and_deviation
+from cbmlib.kit.reporting.text_table import NOTHING
 
 
 class Column(NamedTuple):
@@ -36,28 +36,28 @@ def printed_entries(results: Results, metric: str) -> dict[Hashable, Entry]:
     """Return each condition's entry."""
     named, entries = metric_named(metric), {}
     marks = {
-        c.first.cell: {1: "↑", -1: "↓", 0: ""}[c.difference.sign]
+        c.first.condition: {1: "↑", -1: "↓", 0: ""}[c.difference.sign]
         for c in (against_baselines(results, metric) if results.design.request.profile.evidence else [])
         if c.first and c.difference and c.complete
     }
     # Arms with wrong labels have another task, and so their own best.
     groups = defaultdict(list)
-    for result in results.cells:
-        groups[result.cell.pair, result.cell.recipe.label_noise].append(result)
+    for result in results.conditions:
+        groups[result.condition.pair, result.condition.recipe.label_noise].append(result)
     for group in groups.values():
-        values = {result.cell: list(scores(result, metric).values()) for result in group}
+        values = {result.condition: list(scores(result, metric).values()) for result in group}
         means = {
             c: round(named.direction * np.mean(some), named.digits) for c, some in values.items() if some
         }
         for result in group:
-            cell = result.cell
-            if cell in means:
-                text = spread_text(*mean_and_deviation(values[cell]), named.digits)
-                entries[cell] = Entry(
-                    text, len(means) > 1 and means[cell] == max(means.values()), marks.get(cell, "")
+            condition = result.condition
+            if condition in means:
+                text = spread_text(*mean_and_deviation(values[condition]), named.digits)
+                entries[condition] = Entry(
+                    text, len(means) > 1 and means[condition] == max(means.values()), marks.get(condition, "")
                 )
             else:
-                entries[cell] = Entry(_unfinished(result, metric))
+                entries[condition] = Entry(_unfinished(result, metric))
     return dict(entries.items())
 
 
@@ -80,11 +80,11 @@ def typeset(
     if any(entry.bold for entry in entries):
         parts.append("The best measured mean is in bold.")
     if any(entry.mark for entry in entries):
-        baselines = " or ".join(dict.fromkeys(b.cell.arm.label for _, b in with_baselines(results)))
+        baselines = " or ".join(dict.fromkeys(b.condition.arm.label for _, b in with_baselines(results)))
         parts.append(
             f"↑, ↓: above or below the baseline ({baselines}) by a 95% interval paired by seed, uncorrected."
         )
-    if any(not (result.finished or result.paused or result.errors) for result in results.cells):
+    if any(not (result.finished or result.paused or result.errors) for result in results.conditions):
         parts.append("A dash: not run.")
     return Typeset(" ".join([*parts, notes]), header, body, len(kept), centred=True)
 
@@ -98,10 +98,10 @@ def _unfinished(result: ConditionResult, metric: str) -> str:
 
 def _seed_counts(results: Results) -> str:
     by_count, by_arm = defaultdict(list), defaultdict(set)
-    for result in results.cells:
+    for result in results.conditions:
         if count := len(result.finished or result.paused):
-            by_count[count].append(result.cell)
-            by_arm[result.cell.arm.name].add(count)
+            by_count[count].append(result.condition)
+            by_arm[result.condition.arm.name].add(count)
     if not by_count:
         return "seeds"
     usual, *others = sorted(by_count, key=lambda count: -len(by_count[count]))

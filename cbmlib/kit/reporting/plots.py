@@ -9,17 +9,16 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from cbmlib.kit.analysis.scores import confusion, first_classified, metric_named, scores
+from cbmlib.kit.analysis.statistics import mean_and_deviation
 from cbmlib.kit.experiments.arms import known_arms, value_text
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.regimes.base import Panel
+from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.captions import arms_label, pair_label, provenance, scored_on
-from cbmlib.kit.reporting.interval_plots import claims_plot as claims_plot
-from cbmlib.kit.reporting.interval_plots import differences_plot as differences_plot
-from cbmlib.kit.reporting.scores import confusion, first_classified, metric_named, scores
 from cbmlib.kit.reporting.sheet import Sheet, say
-from cbmlib.kit.reporting.statistics import mean_and_deviation
-from cbmlib.kit.reporting.style import Plot, line_styles, styled
+from cbmlib.kit.reporting.style import line_styles, styled
 from cbmlib.selfpaced import self_paced_weights
 
 Arms = dict[str, ConditionResult]
@@ -31,10 +30,10 @@ _APPLIED = "What the regimes applied in each epoch"
 def learning_curves(results: Results, ax: Any = None) -> Plot:
     """Return each arm's score over the epochs, as far as its runs have got."""
     metric, (pairs, sheet) = results.metrics[0], _sheet_of_pairs(results, ax)
-    styles = line_styles(result.cell.arm.name for result in results.cells)
+    styles = line_styles(result.condition.arm.name for result in results.conditions)
     for axis, arms in zip(sheet.axes, pairs, strict=True):
         for name, result in arms.items():
-            _draw_history(axis, result, metric, label=result.cell.arm.label, **styles[name])
+            _draw_history(axis, result, metric, label=result.condition.arm.label, **styles[name])
         axis.set(xlabel="Epoch", ylabel=_score_label(results))
         if not axis.lines:
             say(axis, "not yet scored" if any(result.paused for result in arms.values()) else "not run")
@@ -49,8 +48,8 @@ def sweep_plot(results: Results, ax: Any = None) -> Plot:
     """Return the score against a swept setting, with a line for each arm and each value of the others."""
     experiment, metric = results.design.experiment, results.metrics[0]
     values: dict[str, dict[str, None]] = defaultdict(dict)
-    for result in results.cells:
-        for name, value in result.cell.arm.sweep_point.items():
+    for result in results.conditions:
+        for name, value in result.condition.arm.sweep_point.items():
             values[name][value_text(value)] = None
     setting = max(values, key=lambda name: len(values[name]), default="")
     if experiment.sweep:
@@ -59,18 +58,18 @@ def sweep_plot(results: Results, ax: Any = None) -> Plot:
     labels = {name: arm.label for name, arm in known_arms(results.design.request).items()}
 
     def line_of(result: ConditionResult) -> tuple[str, str]:
-        arm = result.cell.arm
+        arm = result.condition.arm
         if setting not in arm.sweep_point:
             return arm.name, arm.label
         others = [f"{name}={value_text(value)}" for name, value in arm.sweep_point.items() if name != setting]
         base = str(arm.swept_from)
         return " ".join([base, *others]), ", ".join([labels.get(base, base), *others])
 
-    styles = line_styles(line_of(result)[0] for result in results.cells)
+    styles = line_styles(line_of(result)[0] for result in results.conditions)
     for axis, arms in zip(sheet.axes, pairs, strict=True):
         lines: dict[tuple[str, str], dict[int | None, list[float]]] = defaultdict(dict)
         for result in arms.values():
-            point = result.cell.arm.sweep_point
+            point = result.condition.arm.sweep_point
             position = ticks.index(value_text(point[setting])) if setting in point else None
             lines[line_of(result)][position] = list(scores(result, metric).values())
         for (name, label), runs in lines.items():
@@ -97,7 +96,7 @@ def applied_panels(results: Results) -> list[tuple[Panel, str, list[ConditionRes
     for arms in (pairs := results.by_pair()).values():
         shown: dict[str, tuple[Panel, list[ConditionResult]]] = {}
         for result in arms.values():
-            for regime in result.cell.arm.regimes:
+            for regime in result.condition.arm.regimes:
                 for panel in REGISTRY[regime].panels:
                     members = shown.get(panel.title, (panel, []))[1]
                     if _entries(result, panel) and result not in members:
@@ -129,9 +128,11 @@ def pacing_plot(results: Results, ax: Any = None) -> Plot:
 @styled()
 def confusion_plot(results: Results, ax: Any = None) -> Plot:
     """Return the first arms' confusion matrices, each row as shares of its true class."""
-    shown = [(r, record.classes) for r in results.cells if (record := first_classified([r]))][:_MOST_MATRICES]
+    shown = [(r, record.classes) for r in results.conditions if (record := first_classified([r]))][
+        :_MOST_MATRICES
+    ]
     several = len(results.by_pair()) > 1
-    titles = [r.cell.arm.label + f", {pair_label(r.cell)}" * several for r, _ in shown]
+    titles = [r.condition.arm.label + f", {pair_label(r.condition)}" * several for r, _ in shown]
     sheet = Sheet(titles or [""], ax, height=2.8)
     for axis, (result, classes) in zip(sheet.axes, shown, strict=False):
         counts = confusion(result)
@@ -167,15 +168,15 @@ def _applied_sheet(results: Results, ax: Any, *more_titles: str) -> Sheet:
     panels = applied_panels(results)
     titles = [f"{panel.title} {where}".strip() for panel, where, _ in panels] or [""]
     sheet = Sheet([*titles, *more_titles], ax)
-    styles = line_styles(result.cell.arm.name for result in results.cells)
+    styles = line_styles(result.condition.arm.name for result in results.conditions)
     for axis, (panel, _, arms) in zip(sheet.axes, panels, strict=False):
         # An arm has a colour and a marker; the panel's values have the dashes.
         dashes: dict[str, Any] = {}
         for result in arms:
             for entry, label in _entries(result, panel).items():
                 line = dashes.setdefault(label, ("-", "--", ":", "-.")[len(dashes) % 4])
-                style = styles[result.cell.arm.name] | {"linestyle": line}
-                _draw_history(axis, result, entry, label=result.cell.arm.label, **style)
+                style = styles[result.condition.arm.name] | {"linestyle": line}
+                _draw_history(axis, result, entry, label=result.condition.arm.label, **style)
         if len(dashes) > 1:
             keys = [Line2D([], [], color="0.3", linestyle=line, linewidth=1) for line in dashes.values()]
             axis.add_artist(Legend(axis, keys, list(dashes), fontsize=6.5))
@@ -196,7 +197,7 @@ def _entries(result: ConditionResult, panel: Panel) -> dict[str, str]:
     recorded = {name for r in (result.finished | result.paused).values() for e in r.history for name in e}
     return {
         f"{regime}.{name}": label
-        for regime in result.cell.arm.regimes
+        for regime in result.condition.arm.regimes
         for declared in REGISTRY[regime].panels
         for name, label in declared.lines.items()
         if declared.title == panel.title and f"{regime}.{name}" in recorded

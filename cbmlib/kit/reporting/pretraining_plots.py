@@ -7,8 +7,9 @@ from PIL import Image
 
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.pretraining.pictures import PHOTOGRAPHS, Pictures, photographs
+from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.captions import provenance
-from cbmlib.kit.reporting.style import Plot, bare, panels, styled
+from cbmlib.kit.reporting.style import bare, panels, styled
 
 _GAP = 1 / 16  # of a picture's height
 _GREY = 128
@@ -20,9 +21,9 @@ def reconstructions_figure(results: Results) -> Plot:
     """Draw, for each arm of the first model and data set, what its first finished seed hid and restored."""
     name = f"{results.design.experiment.name}_reconstructions"
     records = {
-        result.cell.arm.label: result.finished[min(result.finished)]
+        result.condition.arm.label: result.finished[min(result.finished)]
         for result in next(iter(results.by_pair().values())).values()
-        if result.finished and result.cell.regimes
+        if result.finished and result.condition.regimes
     }
     shown = {label: Pictures.unpack(record.details["pictures"]) for label, record in records.items()}
     if not shown:

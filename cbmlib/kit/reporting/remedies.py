@@ -41,16 +41,21 @@ def how_to_get(entry: Entry) -> str:
 
 def what_is_lacking(results: Results) -> list[str]:
     """Return a sentence on the runs that are not finished, and one on each input that they lack."""
-    cells = results.cells
-    lacking, total = sum(len(r.runs) - len(r.finished) for r in cells), sum(len(r.runs) for r in cells)
+    conditions = results.conditions
+    lacking, total = (
+        sum(len(r.runs) - len(r.finished) for r in conditions),
+        sum(len(r.runs) for r in conditions),
+    )
     notes = [
         f"{lacking} of {total} runs are not finished; {command_of(results.design)} goes on with them."
     ] * bool(lacking)
     for arms in results.by_pair().values():
         reasons = [result.unavailable for result in arms.values() if result.unavailable]
         notes += [reason.replace(f"{project_folder()}{os.sep}", "").rstrip(".") + "." for reason in reasons]
-        entry = next(iter(arms.values())).cell.dataset
-        begun = any(r.finished or r.paused or r.errors for r in cells if r.cell.dataset.name == entry.name)
+        entry = next(iter(arms.values())).condition.dataset
+        begun = any(
+            r.finished or r.paused or r.errors for r in conditions if r.condition.dataset.name == entry.name
+        )
         notes += [how_to_get(entry)] if entry.kaggle and not reasons and not begun else []
     return list(dict.fromkeys(notes))
 

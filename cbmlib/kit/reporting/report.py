@@ -8,12 +8,17 @@ from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
+from cbmlib.kit.analysis.gathering import gather_other_scale
+from cbmlib.kit.analysis.published import PAPER, Published
+from cbmlib.kit.analysis.scores import metric_named
 from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.reporting import method_plots, plots, tables
+from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.captions import changed_settings, listed, provenance
+from cbmlib.kit.reporting.cells import measured_text
 from cbmlib.kit.reporting.claims import (
     NOT_THE_PAPERS,
     RULE,
@@ -23,10 +28,7 @@ from cbmlib.kit.reporting.claims import (
     judge,
 )
 from cbmlib.kit.reporting.exhibits import GALLERIES, exhibited_plots, exhibited_tables, stamp
-from cbmlib.kit.reporting.exhibits import exhibits as exhibits
-from cbmlib.kit.reporting.formats import Table
-from cbmlib.kit.reporting.gathering import gather as gather
-from cbmlib.kit.reporting.gathering import gather_other_scale
+from cbmlib.kit.reporting.interval_plots import claims_plot
 from cbmlib.kit.reporting.page import (
     Block,
     Contents,
@@ -38,11 +40,9 @@ from cbmlib.kit.reporting.page import (
     as_html,
     as_markdown,
 )
-from cbmlib.kit.reporting.published import PAPER, Published
 from cbmlib.kit.reporting.remedies import command_of, how_to_get, make_command, what_is_lacking
-from cbmlib.kit.reporting.scores import metric_named
 from cbmlib.kit.reporting.settings_tables import hyperparameter_table
-from cbmlib.kit.reporting.style import Plot
+from cbmlib.kit.reporting.text_table import Table
 from cbmlib.kit.support.files import write_text
 
 _METHOD = (
@@ -99,7 +99,7 @@ class _Report:
             caption = "Differences are the first method minus the second, with their 95% interval."
             verdicts += [Table("", title, caption, ["Claim", "Verdict", "Measured"], rows)] if rows else []
         detail = [comparisons_table(j) for some in self.judged.values() for j in some if len(j.begun) > 1]
-        plot = self._pictures([plots.claims_plot(*scales)], [*self.experiments, *self.others], urgent=True)
+        plot = self._pictures([claims_plot(*scales)], [*self.experiments, *self.others], urgent=True)
         changed = ", with changed settings" * any(changed_settings(r.design) for r in self.experiments)
         summary = [
             f"Scale: the {profile.name} profile{changed}. {profile.note}",
@@ -119,8 +119,8 @@ class _Report:
             results = next(r for r in full if r.design.experiment.name in judgements[0].claim.experiments)
             parts = []
             for result in filter(None, (comparison.second, comparison.first)):
-                figure = Published(results.design).score_for(result.cell, comparison.metric)
-                text = f"{result.cell.arm.label} {tables.measured_text(result, comparison.metric)}"
+                figure = Published(results.design).score_for(result.condition, comparison.metric)
+                text = f"{result.condition.arm.label} {measured_text(result, comparison.metric)}"
                 parts.append(text + (f", published {figure.mean:.2f}" if figure else ""))
             return [f"At the paper's size ({comparison.setting}), test accuracy in %: {'; '.join(parts)}."]
         return [
@@ -164,23 +164,28 @@ class _Report:
         """An unfinished experiment gets no section for runs that earlier ones show, unless it is judged."""
         keys = {record.run.key for record in (*results.records, *results.paused_records)}
         new, self._shown = keys - self._shown, self._shown | keys
-        failed = any(result.errors for result in results.cells)
-        whole = all(result.finished for result in results.cells)
+        failed = any(result.errors for result in results.conditions)
+        whole = all(result.finished for result in results.conditions)
         return bool(new) or failed or whole or any(judgement.begun for judgement in judge([results]))
 
     def _not_run(self) -> list[str]:
         lines = []
         for results in self.experiments:
-            experiment, cells = results.design.experiment, results.cells
-            lacking = sum(len(result.runs) - len(result.finished) for result in cells)
-            what = f"{lacking} of {sum(len(result.runs) for result in cells)} runs to go"
+            experiment, conditions = results.design.experiment, results.conditions
+            lacking = sum(len(result.runs) - len(result.finished) for result in conditions)
+            what = f"{lacking} of {sum(len(result.runs) for result in conditions)} runs to go"
             if experiment.name in GALLERIES:
                 lacking = not (self.request.output / f"{experiment.name}.png").is_file()
                 what = "it shows the data's own images"
             elif not _has_runs(results):
                 what = "not begun"
             lines += [f"{experiment.title} ({what}): {command_of(results.design)}"] if lacking else []
-        begun = {r.cell.dataset.name for results in self.experiments for r in results.cells if _is_begun(r)}
+        begun = {
+            r.condition.dataset.name
+            for results in self.experiments
+            for r in results.conditions
+            if _is_begun(r)
+        }
         wanted = dict.fromkeys(
             name for results in self.experiments for name in results.design.experiment.datasets
         )
@@ -193,7 +198,10 @@ class _Report:
         table = hyperparameter_table(self.experiments[0].design.request)
         table.save(self.request.output)
         used = dict.fromkeys(
-            name for r in self.experiments for cell in r.design.cells for name in cell.arm.regimes
+            name
+            for r in self.experiments
+            for condition in r.design.conditions
+            for name in condition.arm.regimes
         )
         names: dict[str, list[str]] = {"plain training, with no curriculum.": ["Conventional"]}
         for kind in map(REGISTRY.__getitem__, used):
@@ -270,7 +278,7 @@ def _is_begun(result: ConditionResult) -> bool:
 
 
 def _has_runs(results: Results) -> bool:
-    return any(map(_is_begun, results.cells))
+    return any(map(_is_begun, results.conditions))
 
 
 def _without_remedies(table: Table, results: Results) -> Table:
@@ -278,5 +286,8 @@ def _without_remedies(table: Table, results: Results) -> Table:
 
 
 def _begun(results: Results) -> Results:
-    """Leave out the cells with no run, which one line of the report accounts for."""
-    return replace(results, cells=[result for result in results.cells if _is_begun(result)] or results.cells)
+    """Leave out the conditions with no run, which one line of the report accounts for."""
+    return replace(
+        results,
+        conditions=[result for result in results.conditions if _is_begun(result)] or results.conditions,
+    )

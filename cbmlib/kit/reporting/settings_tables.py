@@ -4,10 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.experiments.design import Condition, Design, make_design
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.design import Design, make_design
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.reporting.captions import pair_label, seeds_text, settings_text
-from cbmlib.kit.reporting.formats import Table
+from cbmlib.kit.reporting.text_table import Table
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 
@@ -23,7 +24,9 @@ def hyperparameter_table(request: Request) -> Table:
     for name in others:
         with suppress(UserError):  # A setting such as `width` does not apply to every task.
             designs.append(make_design(name, request))
-    rows = {cell.pair: _hyperparameters(cell) for design in designs for cell in design.cells}
+    rows = {
+        condition.pair: _hyperparameters(condition) for design in designs for condition in design.conditions
+    }
     header = ["Model", "Data", "Pretrained", "Side", "Epochs", "Batch", "Optimiser", "Rate", "Rate drops"]
     header += ["Weight decay", "Maximum ratio", "Schedule", "Grid"]
     caption = (
@@ -35,15 +38,19 @@ def hyperparameter_table(request: Request) -> Table:
 
 def arms_table(design: Design) -> Table:
     """Return each arm's regimes and their options, for the first model and data set."""
-    first = design.cells[0]
+    first = design.conditions[0]
     rows = []
-    for cell in design.cells:
-        if cell.pair == first.pair:
-            parts = [f"{regime.name}: {settings_text(regime.options)}" for regime in cell.regimes]
-            own = {name: value for name, value in cell.arm.set.items() if name in Recipe.model_fields}
-            own |= {"augmentation": cell.recipe.augmentation} if cell.recipe.augmentation != "none" else {}
-            parts += filter(None, [settings_text(own), cell.idle])
-            rows.append([cell.arm.name, cell.arm.label, "; ".join(parts) or "plain training"])
+    for condition in design.conditions:
+        if condition.pair == first.pair:
+            parts = [f"{regime.name}: {settings_text(regime.options)}" for regime in condition.regimes]
+            own = {name: value for name, value in condition.arm.set.items() if name in Recipe.model_fields}
+            own |= (
+                {"augmentation": condition.recipe.augmentation}
+                if condition.recipe.augmentation != "none"
+                else {}
+            )
+            parts += filter(None, [settings_text(own), condition.idle])
+            rows.append([condition.arm.name, condition.arm.label, "; ".join(parts) or "plain training"])
     recipe = first.recipe
     caption = (
         f"The first arm: {recipe.epochs} epochs of {_OPTIMISERS[recipe.optimizer]} "
@@ -62,11 +69,11 @@ def split_csv(dataset: Dataset) -> str:
     return Table("split", "", "", ["file", "class", "split"], rows).csv()
 
 
-def _hyperparameters(cell: Condition) -> list[str]:
-    recipe, masking = cell.recipe, cell.regimes[0].options
+def _hyperparameters(condition: Condition) -> list[str]:
+    recipe, masking = condition.recipe, condition.regimes[0].options
     values = [
-        cell.model_label,
-        cell.dataset.label,
+        condition.model_label,
+        condition.dataset.label,
         "yes" if recipe.pretrained else "no",
         recipe.side,
         recipe.epochs,
@@ -75,7 +82,7 @@ def _hyperparameters(cell: Condition) -> list[str]:
         recipe.batch_size,
         _OPTIMISERS[recipe.optimizer],
         f"{recipe.learning_rate:g}",
-        cell.kind.rate_text(recipe),
+        condition.kind.rate_text(recipe),
     ]
     values += [f"{recipe.weight_decay:g}", masking["max_ratio"], masking["schedule"], masking["grid"]]
     return [str(value) for value in values]

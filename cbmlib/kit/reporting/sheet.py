@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cbmlib.kit.reporting.style import COLUMN, PAGE, Plot
+from cbmlib.kit.reporting.captioned_plot import Plot
+from cbmlib.kit.reporting.style import COLUMN, PAGE
 from cbmlib.kit.support.errors import UserError
 
 _CHARACTERS_PER_INCH, _LEGEND_LINE = 15, 0.15

@@ -6,28 +6,24 @@ from typing import Any
 
 import pandas as pd
 
-from cbmlib.kit.data.catalog import CATALOG
-from cbmlib.kit.experiments.arms import value_text
-from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
-from cbmlib.kit.models import LABELS
-from cbmlib.kit.reporting.captions import listed, pair_label, provenance, scored_on
-from cbmlib.kit.reporting.cells import USAGE, paused_scores, usage
-from cbmlib.kit.reporting.cells import measured_text as measured_text
-from cbmlib.kit.reporting.cells import spread_text as spread_text
-from cbmlib.kit.reporting.class_tables import classes_table as classes_table
-from cbmlib.kit.reporting.comparisons import Comparison, against_baselines
-from cbmlib.kit.reporting.formats import NOTHING as NOTHING
-from cbmlib.kit.reporting.formats import Table
-from cbmlib.kit.reporting.paper_layout import Column, Row, printed_entries, typeset
-from cbmlib.kit.reporting.published import Published
-from cbmlib.kit.reporting.remedies import how_to_get, what_is_lacking, what_is_left_out
-from cbmlib.kit.reporting.scores import (
+from cbmlib.kit.analysis.comparisons import Comparison, against_baselines
+from cbmlib.kit.analysis.published import Published
+from cbmlib.kit.analysis.scores import (
     first_classified,
     majority_text,
     metric_named,
     scores,
 )
-from cbmlib.kit.reporting.statistics import cochran_by_seed, holm_adjusted, mean_and_deviation
+from cbmlib.kit.analysis.statistics import cochran_by_seed, holm_adjusted, mean_and_deviation
+from cbmlib.kit.data.catalog import CATALOG
+from cbmlib.kit.experiments.arms import value_text
+from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
+from cbmlib.kit.models import LABELS
+from cbmlib.kit.reporting.captions import listed, pair_label, provenance, scored_on
+from cbmlib.kit.reporting.cells import USAGE, measured_text, paused_scores, spread_text, usage
+from cbmlib.kit.reporting.paper_layout import Column, Row, printed_entries, typeset
+from cbmlib.kit.reporting.remedies import how_to_get, what_is_lacking, what_is_left_out
+from cbmlib.kit.reporting.text_table import NOTHING, Table
 
 _MOST_COCHRAN_TESTS = 3  # in a cell; the CSV has them all
 
@@ -40,15 +36,17 @@ def results_table(results: Results) -> Table:
     keys = ["Model", "Regime"] if wide else ["Model", "Data", "Regime"]
     entries, used = {metric: printed_entries(results, metric) for metric in metrics}, _usage_shown(results)
     rows: dict[Hashable, Row] = {}
-    for result in results.cells:
-        cell, (model, dataset) = result.cell, result.cell.pair
-        names = [cell.model_label, *[cell.dataset.label] * (not wide), cell.arm.label]
-        row = rows.setdefault((model, cell.recipe.width, wide or dataset, cell.arm.name), Row(names, {}, {}))
+    for result in results.conditions:
+        condition, (model, dataset) = result.condition, result.condition.pair
+        names = [condition.model_label, *[condition.dataset.label] * (not wide), condition.arm.label]
+        row = rows.setdefault(
+            (model, condition.recipe.width, wide or dataset, condition.arm.name), Row(names, {}, {})
+        )
         for metric in metrics:
-            subject = (dataset, cell.dataset.label) if wide else (metric, metric_named(metric).label)
+            subject = (dataset, condition.dataset.label) if wide else (metric, metric_named(metric).label)
             row.texts[Column(*subject, "measured")] = measured_text(result, metric)
-            row.printed[Column(*subject, "measured")] = entries[metric][cell]
-            figure = published.score_for(cell, metric)
+            row.printed[Column(*subject, "measured")] = entries[metric][condition]
+            figure = published.score_for(condition, metric)
             text = spread_text(*figure[:2], metric_named(metric).digits) if figure else NOTHING
             row.texts[Column(*subject, "published")] = NOTHING if figure and figure.setting else text
             if figure and figure.setting and not published.quoted():
@@ -57,7 +55,9 @@ def results_table(results: Results) -> Table:
             heading, form = USAGE[name]
             several = wide and len({data for _, data in results.by_pair()}) > 1
             column = (
-                Column(dataset, cell.dataset.label, heading.lower()) if several else Column(name, "", heading)
+                Column(dataset, condition.dataset.label, heading.lower())
+                if several
+                else Column(name, "", heading)
             )
             if name in used and not math.isnan(value):
                 row.texts[column] = form.format(value).rstrip("%")
@@ -78,7 +78,9 @@ def results_table(results: Results) -> Table:
         f"{named.label if len(metrics) == 1 else 'Scores'} on the {scored_on(results)} set at the last epoch"
     )
     notes = " ".join(_notes(results, columns))
-    absent = dict.fromkeys(d for _, d, _ in beside if all(r.cell.dataset.name != d for r in results.cells))
+    absent = dict.fromkeys(
+        d for _, d, _ in beside if all(r.condition.dataset.name != d for r in results.conditions)
+    )
     remedies = what_is_lacking(results) + [how_to_get(CATALOG[d]) for d in absent if CATALOG[d].kaggle]
     caption = [f"{what}, mean ± sample deviation over n seeds.", notes, *remedies, *what_is_left_out(results)]
     return Table(
@@ -99,15 +101,15 @@ def tests_table(results: Results, holm: bool = False) -> Table:
     named, comparisons = metric_named(metric), against_baselines(results)
     p_values = [c.over_seeds.p if c.over_seeds and not c.epoch else math.nan for c in comparisons]
     by_cell = {
-        c.first.cell: (c, p, adjusted)
+        c.first.condition: (c, p, adjusted)
         for c, p, adjusted in zip(comparisons, p_values, holm_adjusted(p_values), strict=True)
         if c.first
     }
     texts, numbers = [], []
-    for result in results.cells:
-        comparison, p, adjusted = by_cell.get(result.cell, (None, math.nan, math.nan))
+    for result in results.conditions:
+        comparison, p, adjusted = by_cell.get(result.condition, (None, math.nan, math.nan))
         tests = cochran_by_seed(result, comparison.second) if comparison and comparison.second else []
-        text = {"Setting": pair_label(result.cell), "Regime": result.cell.arm.label}
+        text = {"Setting": pair_label(result.condition), "Regime": result.condition.arm.label}
         text |= _difference_texts(comparison, named.unit)
         text["p, Holm-corrected"] = _p_text(adjusted) if holm and not math.isnan(adjusted) else NOTHING
         text["Cochran's Q by seed"] = _cochran_text(tests)
@@ -196,7 +198,7 @@ Beside = dict[tuple[str, str, str], dict[str, tuple[float, float]]]
 
 def _published_rows(results: Results, published: Published, metrics: list[str]) -> Beside:
     """Return, by model, data set and regime, the quoted figures and the paper's own that no cell shows."""
-    shown = {(*result.cell.pair, result.cell.arm.name) for result in results.cells}
+    shown = {(*result.condition.pair, result.condition.arm.name) for result in results.conditions}
     rows: Beside = {}
     for method, datasets in published.quoted().items():
         for dataset, quoted in datasets.items():
@@ -221,8 +223,8 @@ def _published_row(model: str, dataset: str, regime: str, figures: dict[str, tup
 
 
 def _identity(result: ConditionResult) -> dict[str, Any]:
-    model, dataset = result.cell.pair
-    return {"model": model, "dataset": dataset, "regime": result.cell.arm.name}
+    model, dataset = result.condition.pair
+    return {"model": model, "dataset": dataset, "regime": result.condition.arm.name}
 
 
 def _p_text(p: float) -> str:
@@ -238,7 +240,7 @@ def _cochran_text(tests: list[tuple[float, float]]) -> str:
 def _difference_texts(comparison: Comparison | None, unit: str) -> dict[str, str]:
     against = gap = wider = NOTHING
     if comparison and comparison.second:
-        against, gap, digits = comparison.second.cell.arm.label, "missing", comparison.digits
+        against, gap, digits = comparison.second.condition.arm.label, "missing", comparison.digits
         if comparison.over_seeds:
             gap = f"{comparison.over_seeds.text(digits)}, {comparison.count}"
         elif comparison.first and comparison.first.paused:
@@ -254,7 +256,7 @@ def _difference_numbers(comparison: Comparison | None, tests: list[tuple[float, 
     epoch = comparison.epoch if comparison else None
     finished, paused = (None, difference) if epoch else (difference, None)
     return {
-        "baseline": comparison.second.cell.arm.name if comparison and comparison.second else "",
+        "baseline": comparison.second.condition.arm.name if comparison and comparison.second else "",
         "difference": finished.mean if finished else math.nan,
         **dict(zip(("low", "high"), finished and finished.interval or unknown, strict=True)),
         "n": finished.n if finished else 0,
@@ -273,13 +275,13 @@ def _frame(
     first, *others = metrics
     prefixes = {first: "", f"best_{first}": "best_test_epoch_"} | {metric: f"{metric}_" for metric in others}
     rows = []
-    for result in results.cells:
+    for result in results.conditions:
         row = _identity(result)
         for metric, prefix in prefixes.items():
             values = list(scores(result, metric).values())
             row[f"{prefix}mean"], row[f"{prefix}std"] = mean_and_deviation(values)
             row.setdefault("n", len(result.finished))
-            figure = published.score_for(result.cell, metric)
+            figure = published.score_for(result.condition, metric)
             # A stand-in's row never holds another setting's figure as its own.
             if not prefix or figure:
                 own = figure[:2] if figure and not figure.setting else (math.nan, math.nan)
@@ -298,7 +300,7 @@ def _frame(
             "paused_n": len(so_far) or len(result.paused) or math.nan,
             "paused_runs": " ".join(record.run.key for record in result.paused.values()),
         }
-        point = {name: value_text(value) for name, value in result.cell.arm.sweep_point.items()}
+        point = {name: value_text(value) for name, value in result.condition.arm.sweep_point.items()}
         rows.append(row | {name: usage(result)[name] for name in used} | point)
     for (model, dataset, regime), figures in beside.items():
         row = {"model": model, "dataset": dataset, "regime": regime, "n": 0}

@@ -102,6 +102,7 @@ class Recipe(Settings):
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     class_weights: Literal["none", "balanced"] = "none"
     normalisation: Literal["half", "pretrained"] = "half"
+    refresh_statistics: bool = False
     probe_epochs: Epochs = 90
     probe_batch_size: Annotated[int, Field(ge=2)] = 512
     probe_rate: Positive = 0.1
@@ -113,6 +114,7 @@ class Recipe(Settings):
         "label_smoothing": 0.0,
         "class_weights": "none",
         "normalisation": "half",
+        "refresh_statistics": False,
         "probe_epochs": 90,
         "probe_batch_size": 512,
         "probe_rate": 0.1,

@@ -1,4 +1,4 @@
-"""Classification as a kind of task. Other kinds subclass it, and `kit.tasks` chooses among them.
+"""Classification as a kind of task. Other kinds subclass it, and `kit.task_kinds` chooses among them.
 
 Reporting reads these classes too, so each imports its trainer only in `train`.
 """
@@ -105,7 +105,7 @@ class Classification:
         return {"": [100 * hit / count if count else None for hit, count in zip(hits, counts, strict=True)]}
 
     def train(self, task: Task) -> Outcome:
-        from cbmlib.kit.training import classification
+        from cbmlib.kit.classification import trainer as classification
 
         return classification.train(task)
 

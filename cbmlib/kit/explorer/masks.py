@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cbmlib.kit.explorer.samples import Sample
 from cbmlib.kit.regimes import Batch, Context, build_regime
-from cbmlib.kit.reporting.explorer_data import Sample
 from cbmlib.masking import SaliencyMasker, gradient_magnitude, hidden_count, patch_saliency
 from cbmlib.schedules import RELEASED_PERIOD, schedule
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from cbmlib.kit.compiled.undoing import undone
 from cbmlib.kit.training.step import Objective, Step
 from cbmlib.kit.training.task import SpoiltProcessError
-from cbmlib.kit.training.undoing import undone
 
 _WARMUP_STEPS = 3
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cbmlib.kit.analysis.published import Gain, Published
+from cbmlib.kit.analysis.scores import metric_named, sample_weights, scores
+from cbmlib.kit.analysis.statistics import Difference, paired_difference, with_test_set
 from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.results import ConditionResult, Results, last_common_epoch
-from cbmlib.kit.reporting.published import Gain, Published
-from cbmlib.kit.reporting.scores import metric_named, sample_weights, scores
-from cbmlib.kit.reporting.statistics import Difference, paired_difference, with_test_set
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Comparison:
     def count(self) -> str:
         n = self.difference.n if self.difference else 0
         if self.epoch and self.first:
-            return f"paused at epoch {self.epoch} of {self.first.cell.recipe.epochs}, n={n}"
+            return f"paused at epoch {self.epoch} of {self.first.condition.recipe.epochs}, n={n}"
         return f"n={n}" if n >= self.needed else f"{n} of {self.needed} seeds"
 
     def text(self) -> str:
@@ -88,11 +88,11 @@ def compare(
     over_seeds = paired_difference({seed: values[0][seed] for seed in paired}, values[1])
     overall = _overall(first, second, metric, paired, over_seeds) if over_seeds and not epoch else None
     # A claim about a benchmark is about its fixed test set. Other test sets are samples.
-    sampled = count_test_set or first.cell.dataset.name not in CATALOG
+    sampled = count_test_set or first.condition.dataset.name not in CATALOG
     hardware = {(arm.finished | arm.paused)[seed].hardware for arm in (first, second) for seed in paired}
     return Comparison(
-        f"{first.cell.model_label}, {first.cell.dataset.label}",
-        f"{first.cell.arm.label} against {second.cell.arm.label}",
+        f"{first.condition.model_label}, {first.condition.dataset.label}",
+        f"{first.condition.arm.label} against {second.condition.arm.label}",
         overall if overall and over_seeds and (sampled or not over_seeds.interval) else over_seeds,
         not epoch and 0 < len(paired) == len(seeds),
         metric_named(metric).digits,
@@ -101,7 +101,7 @@ def compare(
         epoch,
         over_seeds,
         overall,
-        published.gain(first.cell, second.cell, metric),
+        published.gain(first.condition, second.condition, metric),
         len(hardware - {""}) > 1,
         first,
         second,
@@ -110,16 +110,18 @@ def compare(
 
 def planned_seeds(first: ConditionResult, second: ConditionResult) -> set[int]:
     """Return the seeds that a verdict needs, and the only ones that it uses."""
-    return set(first.cell.planned_seeds or first.runs) & set(second.cell.planned_seeds or second.runs)
+    return set(first.condition.planned_seeds or first.runs) & set(
+        second.condition.planned_seeds or second.runs
+    )
 
 
 def with_baselines(results: Results) -> list[tuple[ConditionResult, ConditionResult]]:
     """Return each arm that has a baseline, with that baseline."""
     return [
-        (result, arms[result.cell.arm.baseline])
+        (result, arms[result.condition.arm.baseline])
         for arms in results.by_pair().values()
         for result in arms.values()
-        if arms.get(result.cell.arm.baseline, result) is not result
+        if arms.get(result.condition.arm.baseline, result) is not result
     ]
 
 

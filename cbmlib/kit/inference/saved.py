@@ -19,6 +19,7 @@ from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.data.images import from_array, open_image
 from cbmlib.kit.data.inspection import Inspection
 from cbmlib.kit.data.reading import read_sample
+from cbmlib.kit.inference.samples import from_values, upright_values
 from cbmlib.kit.models.architecture import Architecture, describe, library_tensors, rebuild
 from cbmlib.kit.regimes import REGISTRY, Context, build_regime, load_regime_file, overrides
 from cbmlib.kit.support.errors import UserError
@@ -26,7 +27,6 @@ from cbmlib.kit.support.files import atomic_write
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.epochs import regime_states, start_regimes
-from cbmlib.kit.training.samples import from_values, upright_values
 from cbmlib.kit.training.task import Outcome, Task
 
 Tensors = dict[str, Tensor]

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cbmlib.kit.data.catalog import CATALOG
-from cbmlib.kit.experiments.design import Condition, Design
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.params import Arm
 from cbmlib.kit.models import LABELS
 from cbmlib.kit.support.project import kit_file
@@ -17,7 +18,7 @@ PAPER = "Jarcă, Croitoru and Ionescu, “CBM: Curriculum by Masking”, ECAI 20
 class PublishedScore(NamedTuple):
     mean: float
     deviation: float
-    setting: str  # the paper's model and data set where they are not the cell's, else ""
+    setting: str  # the paper's model and data set where they are not the condition's, else ""
 
 
 class Gain(NamedTuple):
@@ -32,13 +33,13 @@ class Published:
         path = kit_file("params/published.yaml")
         self._figures = _read(path, path.stat().st_mtime_ns)
 
-    def score_for(self, cell: Condition, metric: str) -> PublishedScore | None:
-        """Return the cell's published figure, or that of the model it stands in for, on the same data."""
-        experiment, (own_model, dataset) = self.design.experiment, cell.pair
-        if experiment.sweep or not experiment.datasets or cell.recipe.evaluate_on != "test":
+    def score_for(self, condition: Condition, metric: str) -> PublishedScore | None:
+        """Return the published figure of the condition, or of the model that it stands in for."""
+        experiment, (own_model, dataset) = self.design.experiment, condition.pair
+        if experiment.sweep or not experiment.datasets or condition.recipe.evaluate_on != "test":
             return None
         for model in (own_model, *self.design.stands_in_for.get(own_model, [])):
-            figure = self.of(metric, model, dataset).get(_name(cell.arm))
+            figure = self.of(metric, model, dataset).get(_name(condition.arm))
             if figure and (model in experiment.models or model == own_model):
                 return PublishedScore(*figure[:2], "" if model == own_model else _setting(model, dataset))
         return None

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from cbmlib.kit.training.graphs import Replay
+from cbmlib.kit.compiled.graphs import Replay
+from cbmlib.kit.compiled.undoing import undone
 from cbmlib.kit.training.holdings import holdings
 from cbmlib.kit.training.step import Step
-from cbmlib.kit.training.undoing import undone
 
 Runner = Callable[..., None]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from cbmlib.kit.analysis.scores import score_of
 from cbmlib.kit.data.catalog import CATALOG, Entry
 from cbmlib.kit.experiments.arms import value_text
 from cbmlib.kit.experiments.condition import resolve
@@ -15,12 +16,11 @@ from cbmlib.kit.experiments.identity import Basis, run_of
 from cbmlib.kit.experiments.params import dotted, load_arms, load_profile, load_recipes
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.regimes import REGISTRY
-from cbmlib.kit.reporting.scores import score_of
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record, Run
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import kit_names, project_folder
-from cbmlib.kit.tasks import task_kind
+from cbmlib.kit.task_kinds import task_kind
 
 _LEADING = ["key", "model", "dataset", "regime", "seed", "status"]
 
@@ -64,10 +64,10 @@ def load_runs(results: str | Path = "results", profile: str = "cpu", history: bo
 def runs_frame(results: Results) -> pd.DataFrame:
     """Return a row for each run of an experiment that is finished, paused or failed."""
     rows = [
-        [*result.cell.pair, result.cell.arm.name, seed, _status(record), len(record.history)]
+        [*result.condition.pair, result.condition.arm.name, seed, _status(record), len(record.history)]
         + [score_of(record, metric) for metric in results.metrics]
         + [record.run.key]
-        for result in results.cells
+        for result in results.conditions
         for seed, ended in result.runs.items()
         if (record := ended or result.paused.get(seed))
     ]
@@ -99,9 +99,9 @@ def _arm_names(runs: list[Run], profile: str) -> list[str]:
         entry, found = CATALOG.get(dataset) or Entry(dataset, dataset, kind), {}
         for arm in (arm for arm in arms if arm.regimes == regimes):
             with suppress(UserError):  # The arm does not apply to this model.
-                cell = resolve(model, entry, arm, rules, {})
-                basis = Basis("bf16" if cell.resources.precision == "bf16" else "fp32", {})
-                found[arm.name] = _texts(_settings(run_of(cell, 0, basis)))
+                condition = resolve(model, entry, arm, rules, {})
+                basis = Basis("bf16" if condition.resources.precision == "bf16" else "fp32", {})
+                found[arm.name] = _texts(_settings(run_of(condition, 0, basis)))
         return found
 
     defining, described = {arm.name: _texts(dotted(arm.set)) for arm in arms}, []

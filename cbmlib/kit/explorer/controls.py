@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 import ipywidgets as widgets
 from torch import Tensor
 
-from cbmlib.kit.reporting import explorer_data
-from cbmlib.kit.reporting.explorer_data import Album, Sample
-from cbmlib.kit.reporting.explorer_masks import MASKINGS, Choices, make_scene, python_lines, settings_text
-from cbmlib.kit.reporting.explorer_upload import Upload
-from cbmlib.kit.reporting.explorer_view import View, code_html
+from cbmlib.kit.explorer import samples
+from cbmlib.kit.explorer.masks import MASKINGS, Choices, make_scene, python_lines, settings_text
+from cbmlib.kit.explorer.samples import Album, Sample
+from cbmlib.kit.explorer.upload import Upload
+from cbmlib.kit.explorer.view import View, code_html
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import project_folder
 from cbmlib.kit.support.settings import Recipe
@@ -34,10 +34,10 @@ class MaskExplorer:
         self._data = project_folder() / Path(data or "data").expanduser()
         if data and not self._data.is_dir():
             raise UserError(f"data: there is no folder {self._data}; name the one that holds the data sets")
-        self._own = self._album = explorer_data.photographs()
+        self._own = self._album = samples.photographs()
         self._albums: dict[str, Callable[[], Album]] = {self._own.label: lambda: self._own}
-        for entry in explorer_data.known_sets(self._data):
-            self._albums[entry.label] = cache(partial(explorer_data.known_album, entry, self._data))
+        for entry in samples.known_sets(self._data):
+            self._albums[entry.label] = cache(partial(samples.known_album, entry, self._data))
         self._busy, self._names = False, list(self._own.samples)
         self._make_controls()
         self._lay_out()
@@ -187,7 +187,7 @@ class MaskExplorer:
             self.place.value = ""
 
     def _open(self, place: str | Path) -> None:
-        album = explorer_data.open_album(place, self._data)
+        album = samples.open_album(place, self._data)
         if album.label == self._own.label:
             album.label += " (own)"
         self._albums[album.label] = lambda: album
@@ -203,7 +203,7 @@ class MaskExplorer:
             if not isinstance(file, (str, Path, bytes)):
                 file.seek(0)
                 file = file.read()
-            read = cache(partial(explorer_data.read_image, file))
+            read = cache(partial(samples.read_image, file))
             read(None)
         self._own.samples[name] = read
         self._show(self._own, list(self._own.samples).index(name))

@@ -1,8 +1,8 @@
 """The one place where a run's kind of task is chosen: by its model."""
 
-from cbmlib.kit.detection.detecting import Detection
+from cbmlib.kit.classification.kind import Classification, VolumeClassification
+from cbmlib.kit.detection.kind import Detection
 from cbmlib.kit.pretraining.kind import Pretraining
-from cbmlib.kit.training.classifying import Classification, VolumeClassification
 
 KINDS = (Classification(), VolumeClassification(), Detection(), Pretraining())
 

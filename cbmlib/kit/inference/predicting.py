@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from cbmlib.kit.data.images import open_image
+from cbmlib.kit.inference.samples import Input, find_inputs, read_inputs
+from cbmlib.kit.inference.saved import SavedModel, load_model, read_description
 from cbmlib.kit.support.errors import raise_problems
-from cbmlib.kit.training.samples import Input, find_inputs, read_inputs
-from cbmlib.kit.training.saved import SavedModel, load_model, read_description
 
 Paths = Iterable[str | Path]
 Row = tuple[str | float, ...]
@@ -36,7 +36,9 @@ def write_predictions(model_path: str | Path, paths: Paths, output: TextIO, regi
     writer, unreadable = csv.writer(output, lineterminator="\n"), list[str]()
     writer.writerow(["path", "label", "probability", *["left", "top", "right", "bottom"] * model.detects])
     for row in (_detections if model.detects else _classifications)(model, inputs, unreadable):
-        writer.writerow([_as_text(cell) if isinstance(cell, str) else f"{cell:.6g}" for cell in row])
+        writer.writerow(
+            [_as_text(condition) if isinstance(condition, str) else f"{condition:.6g}" for condition in row]
+        )
     output.flush()
     raise_problems("not predicted", unreadable)
 

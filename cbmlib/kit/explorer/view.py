@@ -13,7 +13,7 @@ from matplotlib.colors import to_hex
 from PIL import Image
 from torch import Tensor
 
-from cbmlib.kit.reporting.explorer_masks import DRAWS, Scene
+from cbmlib.kit.explorer.masks import DRAWS, Scene
 from cbmlib.masking import hidden_count
 
 _BLOCKY_SIDE = 128  # up to here a picture is shown pixel for pixel, without smoothing

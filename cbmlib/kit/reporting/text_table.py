@@ -8,7 +8,6 @@ from pathlib import Path
 import pandas as pd
 
 from cbmlib.kit.reporting.latex import Entry, Typeset, one_line, table_source
-from cbmlib.kit.reporting.latex import latex_text as latex_text
 from cbmlib.kit.support.files import write_text
 
 NOTHING = "–"

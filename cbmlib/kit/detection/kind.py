@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cbmlib.kit.classification.kind import Classification, Work
 from cbmlib.kit.data.catalog import Entry
 from cbmlib.kit.detection import offline
 from cbmlib.kit.detection.dataset import DetectionSet, prepare_detection
@@ -13,7 +14,6 @@ from cbmlib.kit.models import DETECTORS
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
-from cbmlib.kit.training.classifying import Classification, Work
 from cbmlib.kit.training.task import Outcome, Task
 
 # One forward pass at 640 px, as ultralytics reports it.

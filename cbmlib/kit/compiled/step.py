@@ -7,9 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from cbmlib.kit.training import graphs
-from cbmlib.kit.training.agreement import TOLERANCES as TOLERANCES
-from cbmlib.kit.training.agreement import Agreement, Runner
+from cbmlib.kit.compiled import graphs
+from cbmlib.kit.compiled.agreement import Agreement, Runner
 from cbmlib.kit.training.step import Objective, Step
 from cbmlib.kit.training.task import SpoiltProcessError
 

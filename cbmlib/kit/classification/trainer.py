@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cbmlib.kit.compiled.step import CompiledStep
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.models import build_model
 from cbmlib.kit.regimes import Context
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.checkpoint import Checkpoint
-from cbmlib.kit.training.compiled import CompiledStep
 from cbmlib.kit.training.epochs import chosen_samples, regime_states, start_regimes
 from cbmlib.kit.training.feeding import Feeder, batch_sizes
 from cbmlib.kit.training.metrics import accuracies, classification_metrics

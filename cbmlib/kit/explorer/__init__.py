@@ -1,0 +1,1 @@
+"""The interactive mask explorer of `explore_masks.ipynb`."""

@@ -1,0 +1,1 @@
+"""Keeping a trained model, and predicting with it."""
