@@ -52,6 +52,7 @@ class Dataset:
         self.classes: list[str] = index["classes"]
         self.class_names: list[str] = index["class_names"]
         self.warnings: list[str] = index["warnings"]
+        self.left_out: dict[str, int] = index.get("left_out", {})  # a phrase, and how many it holds for
         self.split_drawn: bool = index["split_drawn"]
         self.reading: dict[str, Any] = index.get("reading", {})  # for `reading.read_sample`
         self.names: list[str] = index["names"]

@@ -44,6 +44,7 @@ class DetectionSet:
         self.classes: list[str] = index["classes"]
         self.class_names = self.classes
         self.warnings: list[str] = index["warnings"]
+        self.left_out: dict[str, int] = index.get("left_out", {})  # a phrase, and how many it holds for
         self.protocol: str = index["protocol"]
         self._samples = {
             split: [
