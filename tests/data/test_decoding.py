@@ -1,43 +1,48 @@
 """Decoding on several cores, and a cache whose bytes have changed."""
 
 import os
-import subprocess
-import sys
+import threading
 
 import numpy as np
 import psutil
 import pytest
 
 from cbmlib.kit.data import parallel, seals
-from cbmlib.kit.support.errors import UserError
 from tests.data import test_finding
 from tests.data.test_folders import contents, load
-from tests.helpers import ROOT, picture, wait_until, write_classes
-
-forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux decodes in several processes")
+from tests.helpers import picture, write_classes
 
 
-def use_workers(monkeypatch):
-    monkeypatch.setattr(parallel, "worker_count", lambda: 2)
-    monkeypatch.setattr(parallel, "_TRIAL_SECONDS", 0)
-    monkeypatch.setattr(parallel, "_WORTH_WORKERS_SECONDS", 0)
+def use_threads(monkeypatch):
+    monkeypatch.setattr(parallel, "cpu_count", lambda: 2)
+    monkeypatch.setattr(parallel, "_WORTH_A_THREAD_SECONDS", 0)
 
 
-@forks
-@pytest.mark.slow
-def test_workers_give_what_one_process_gives(tmp_path, monkeypatch):
+def test_threads_give_what_one_gives(tmp_path, monkeypatch):
     def decoded(folder):
         write_classes(folder / "data", count=9)
         (folder / "data/train/cat/4.png").write_bytes(b"")
         picture(99).convert("L").convert("I;16").save(folder / "data/train/dog/deep.png")
-        np.savez_compressed(folder / "a.npz", **test_finding.arrays((40, 40, 3)))
+        arrays = test_finding.arrays((40, 40, 3), [("train", 40), ("test", 10)])
+        np.savez_compressed(folder / "a.npz", **arrays)
         sets = [load(folder / "data", skip_unreadable=True), test_finding.load(folder / "a.npz")]
         return [(contents(dataset), dataset.warnings, dataset.reading) for dataset in sets]
 
     alone = decoded(tmp_path / "alone")
-    use_workers(monkeypatch)
+    use_threads(monkeypatch)
     assert decoded(tmp_path / "together") == alone
-    assert os.getpid() not in parallel.map_rows(lambda _: os.getpid(), range(9), "")[1:]
+
+
+def test_the_work_is_shared_but_starts_no_process_that_a_kill_could_leave(monkeypatch):
+    use_threads(monkeypatch)
+    before = set(psutil.Process().children())
+    seen = list(
+        parallel.map_in_order(
+            lambda job: (job, threading.get_ident(), set(psutil.Process().children())), range(20), ""
+        )
+    )
+    jobs, threads, children = zip(*seen, strict=True)
+    assert jobs == tuple(range(20)) and len(set(threads)) > 1 and set.union(*children) <= before
 
 
 def test_a_skipped_file_leaves_no_gap(tmp_path):
@@ -45,34 +50,6 @@ def test_a_skipped_file_leaves_no_gap(tmp_path):
     whole = contents(load(root))
     (root / "train/cat/1a.png").write_bytes(b"")
     assert contents(load(root, skip_unreadable=True)) == whole
-
-
-@forks
-@pytest.mark.slow
-def test_a_worker_that_dies_is_reported(monkeypatch):
-    use_workers(monkeypatch)
-    with pytest.raises(UserError, match="was killed"):
-        parallel.map_rows(lambda row: row and os._exit(1), range(9), "")
-
-
-@forks
-@pytest.mark.slow
-def test_a_script_needs_no_main_guard_and_its_workers_end_with_it(tmp_path):
-    (tmp_path / "script.py").write_text(
-        "import time\nfrom cbmlib.kit.data import parallel\n"
-        "parallel.worker_count = lambda: 2\nprint('started', flush=True)\n"
-        "parallel.map_rows(lambda row: time.sleep(600 if row else 0.3), range(9), '')"
-    )
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    with subprocess.Popen(
-        [sys.executable, tmp_path / "script.py"], stdout=subprocess.PIPE, env=environment
-    ) as script:
-        try:
-            workers = wait_until(lambda: (found := psutil.Process(script.pid).children())[1:] and found)
-        finally:
-            script.kill()
-        # The pipe closes once every process that holds it has ended.
-        assert len(workers) == 2 and script.communicate(timeout=30)[0] == b"started\n"
 
 
 @pytest.mark.parametrize("name", ["pixels.bin", "index.json", "seal.json"])

@@ -53,6 +53,7 @@ def test_new_formats_are_read_and_other_files_are_counted(tmp_path):
     picture(52).save(root / "loose.png"), picture(53).save(root / "extra/a.png")
     dataset = load(root)
     assert dataset.class_counts("train") == [6, 4] and dataset.class_counts("validation") == [0, 0]
+    assert dataset.left_out == {"images in no class folder": 1, "files in formats that cannot be read": 1}
     assert warned(dataset, "(1 .png, 1 .heic)") and warned(dataset, "extra (1 images)")
 
 
@@ -78,7 +79,7 @@ def test_copies_that_repeat_or_contradict_are_counted(tmp_path):
     shutil.copy(root / "train/cat/1.png", root / "train/cat/y.png")
     contradicting, repeated = load(root).warnings
     assert "train/cat/0.png ('cat') and train/dog/x.png ('dog')" in contradicting
-    assert repeated.startswith("1 picture(s) repeat") and repeated.endswith("y.png")
+    assert repeated.startswith("2 picture(s) repeat") and repeated.endswith("y.png")
 
 
 def csv_of(root, row=lambda path: f"{path},{path.parent.name},{path.parts[0]}", header="image,label,split"):

@@ -95,13 +95,20 @@ def test_everything_wrong_is_named_at_once(tmp_path):
         assert words in str(error.value)
 
 
-def test_unreadable_files_can_be_skipped_and_leaks_are_counted(tmp_path):
+def test_unreadable_files_can_be_skipped_and_are_counted(tmp_path):
     root = write_classes(tmp_path / "data")
     (root / "train/dog/bad.jpg").write_bytes(b"")
-    for index in range(2):
-        shutil.copy(root / f"train/cat/{index}.png", root / f"test/cat/leak{index}.png")
-    skipped, leaked = load(root, skip_unreadable=True).warnings
-    assert "bad.jpg" in skipped and leaked.startswith("2 held-out")
+    dataset = load(root, skip_unreadable=True)
+    assert "bad.jpg" in dataset.warnings[0] and dataset.left_out == {"unreadable files": 1}
+
+
+def test_renamed_classes_have_their_present_names_and_the_same_fingerprint(tmp_path):
+    before = load(root := write_classes(tmp_path / "data", splits=[""], classes=("cat", "dog", "fox")))
+    for old, new in (("fox", "wolf"), ("dog", "fox"), ("cat", "dog")):
+        (root / old).rename(root / new)
+    after = load(root)
+    assert after.classes == after.class_names == ["dog", "fox", "wolf"]
+    assert after.fingerprint == before.fingerprint
 
 
 def test_a_single_class_is_refused(tmp_path):

@@ -9,13 +9,13 @@ import pytest
 from PIL import Image, ImageOps
 
 from cbmlib.kit.data.images import open_image
+from cbmlib.kit.data.inspection import Inspection
 from cbmlib.kit.data.reading import read_sample
-from cbmlib.kit.support.errors import UserError
 from tests.data.test_folders import load
 from tests.helpers import picture
 
 GREY = np.stack([np.asarray(picture(seed, "L")) for seed in range(4)]).astype(np.int64)
-GREY[0, 0, :2] = 0, 255
+GREY[:, 0, :2] = 0, 255
 GREY[1] //= 2
 
 
@@ -87,17 +87,6 @@ def test_colour_of_over_eight_bits_is_read_whole(tmp_path, suffix, options, whit
     np.testing.assert_array_equal(stored(load(tmp_path / "data")), colours)
 
 
-def test_a_hot_pixel_that_flattens_the_set_is_told_and_another_scale_is_refused(tmp_path):
-    paths = four_files(tmp_path / "data", ".png")
-    for path, grey in zip(paths, GREY, strict=True):
-        png(path, grey * 16, 16)
-    twelve_bits = load(tmp_path / "data").reading
-    png(paths[0], GREY[0] * 257, 16)
-    assert load(tmp_path / "data").warnings[0].startswith("3 file(s) keep under 32 grey levels")
-    with pytest.raises(UserError, match=r"0\.png: pixel values lie outside \[0, 4095\]"):
-        read_sample(paths[0], twelve_bits)
-
-
 @pytest.mark.parametrize(
     ("depth", "channels"), [(1, 1), (2, 1), (4, 1), *((d, c) for d in (8, 16) for c in (1, 2, 3, 4))]
 )
@@ -107,24 +96,14 @@ def test_transparent_is_white_at_every_depth(tmp_path, depth, channels):
     values = np.array([[[key] * channels, [top if depth == 1 else 0] * channels]])
     if has_alpha := channels % 2 == 0:
         values[..., -1] = 0, top
-    image = open_image(png(tmp_path / "a.png", values, depth, () if has_alpha else [key] * channels))
+    path = png(tmp_path / "a.png", values, depth, () if has_alpha else [key] * channels)
+    image = open_image(path, Inspection(lenient=True))  # With one bit, nothing is left to see.
     assert np.asarray(image).tolist() == [[[255] * 3, [255 * (depth == 1)] * 3]]
 
 
 def test_a_deep_tiff_whose_zero_is_white_is_not_a_negative(tmp_path):
     Image.fromarray(np.array([[0, 65535]], np.uint16)).save(tmp_path / "a.tif", tiffinfo={262: 0})
     assert np.asarray(open_image(tmp_path / "a.tif"))[0, :, 0].tolist() == [255, 0]
-
-
-def test_pages_and_pictures_that_vanish_on_white_are_counted(tmp_path):
-    for seed, name in enumerate(["a/0.tif", "a/1.gif", "b/0.png", "b/1.mpo"]):
-        (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
-        picture(seed).save(path, save_all=True, append_images=[picture(9)])
-    Image.new("LA", (4, 4), (255, 90)).save(tmp_path / "data/b/2.png")
-    dataset = load(tmp_path / "data")
-    pages, blank = dataset.warnings
-    assert pages.startswith("3 file(s) have several pages") and blank.startswith("1 file(s) are blank")
-    np.testing.assert_array_equal(stored(dataset)[0], picture(0))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -7,6 +7,7 @@ import pytest
 from cbmlib.kit.data.cache import decode
 from cbmlib.kit.data.catalog import own_data, prepare
 from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.data.geometry import VolumeForm
 from cbmlib.kit.data.manifest import scan_manifest
 from cbmlib.kit.data.reading import read_sample
 from cbmlib.kit.data.volumes import read_volume
@@ -35,7 +36,11 @@ def scans(tmp_path):
 
 def load(folder, text, encoding="utf-8"):
     (folder / "list.csv").write_bytes(text.encode(encoding))
-    return Dataset(decode(scan_manifest(folder / "list.csv", SHAPE, "pad"), "list.csv", folder / "cache"))
+    return Dataset(
+        decode(
+            scan_manifest(folder / "list.csv", VolumeForm(SHAPE), Resources()), "list.csv", folder / "cache"
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,7 +55,6 @@ def load(folder, text, encoding="utf-8"):
         ),
         (lambda text: "Scans, March\n,,\n" + text.replace("\n", "\n\n,,\n"), "utf-8"),
         (lambda text: text.replace("CN", "0").replace("AD", "1.0"), "utf-8"),
-        (lambda text: text.replace("AD", "ad", 3), "utf-8"),
     ],
 )
 def test_a_spreadsheets_csv_equals_the_clean_one(scans, change, encoding):

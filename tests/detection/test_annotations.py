@@ -94,18 +94,19 @@ def test_names_stay_as_typed(tmp_path):
 def test_repeats_contradictions_and_leftovers_are_counted(tmp_path):
     write(tmp_path, f"{ROW}\n{ROW}\n1{ROW[1:]}")
     shutil.copy(tmp_path / "images/train/0.jpg", tmp_path / "images/train/copy.jpg")
-    picture(50).save(tmp_path / "images/train/0.png")
+    for index in range(1, 5):
+        picture(50 + index).save(tmp_path / f"images/train/{index}.png")
+        (tmp_path / f"labels/train/{index}.txt").touch()
     (tmp_path / "labels/train/lost.txt").touch(), (tmp_path / "images/train/a.heic").touch()
     (tmp_path / "val.txt").write_text("images/val/0.jpg\n./images/val/0.jpg")
     (tmp_path / "data.yaml").write_text("train: images/train\nval: val.txt\nnames: [a, a]")
     dataset = read(tmp_path)
     assert boxes(dataset) == [[BOX, BOX._replace(label=1)]]
     for words in (
-        "3 file(s) repeat a box",
-        "3 file(s) give one box two different labels",
+        "2 file(s) repeat a box",
+        "2 file(s) give one box two different labels",
         "1 images are listed twice",
         "1 images have no label file",
-        "2 images share their label file",
         "(1 .heic, 1 .txt)",
         "1 picture(s) have copies with other boxes",
         "more than one class",
@@ -114,8 +115,8 @@ def test_repeats_contradictions_and_leftovers_are_counted(tmp_path):
 
 
 def test_twelve_bits_keep_their_contrast(tmp_path):
-    for path in write(tmp_path, suffixes=[".png"]).rglob("*.png"):
-        Image.fromarray(np.array([[0, 4095]], np.uint16)).save(path)
+    for number, path in enumerate(write(tmp_path, suffixes=[".png"]).rglob("*.png")):
+        Image.fromarray(np.array([[0, number, 4095]], np.uint16)).save(path)
     assert read(tmp_path).split("train", Recipe())[0].picture().getextrema()[0] == (0, 255)
 
 

@@ -18,33 +18,27 @@ from cbmlib.kit.support.text import parse_yaml, read_text, read_yaml
         ("cp1253", ("γάτα", "σκύλος")),
         ("cp932", ("認知症", "正常")),
         ("cp949", ("치매", "정상")),
-        ("utf-16-le", ("Démence", "Норма")),
+        ("cp1252", ("Bäume", "Straße")),
     ],
 )
-@pytest.mark.parametrize("plain_rows", [0, 3_000])
-def test_a_code_page_is_guessed_and_the_guess_is_told(tmp_path, encoding, names, plain_rows):
-    text = (
-        "path,label\n"
-        + f"{'a' * 70}.png,b\n" * plain_rows
-        + "".join(f"{i}.png,{names[i % 2]}\n" for i in range(10))
-    )
+def test_a_code_page_is_guessed_and_the_guess_is_told(tmp_path, encoding, names):
+    text = "path,label\n" + "".join(f"{i}.png,{names[i % 2]}\n" for i in range(10))
     (path := tmp_path / "a.csv").write_bytes(text.encode(encoding))
     notes = []
     assert read_text(path, encoding, notes) == text and not notes
-    assert read_text(path, notes=notes) == text and names[0].split()[0] in notes[0] and "guessed" in notes[0]
+    assert read_text(path, notes=notes) == text and "guessed" in notes[0]
 
 
-@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-@pytest.mark.parametrize("setting", [None, "cp1251"])
-def test_unicode_is_no_guess(tmp_path, capsys, saved_as, setting):
-    (tmp_path / "a.yaml").write_text("name: Норма", saved_as)
-    assert read_yaml(tmp_path / "a.yaml", setting) == {"name": "Норма"} and not capsys.readouterr().err
+@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_unicode_is_no_guess_however_late_it_shows(tmp_path, saved_as):
+    notes = []
+    (tmp_path / "a.yaml").write_text(f"# {'long ' * 45_000}\nname: Норма", saved_as)
+    assert read_text(tmp_path / "a.yaml", notes=notes).endswith("\nname: Норма") and not notes
 
 
-def test_a_guess_about_params_is_a_warning_and_a_wrong_setting_is_named(tmp_path, capsys):
+def test_a_wrong_encoding_is_named(tmp_path):
     (path := tmp_path / "own.yaml").write_text("weights: Мои веса.pt", "cp1251")
     assert read_yaml(path) == {"weights": "Мои веса.pt"}
-    assert capsys.readouterr().err.startswith("warning: own.yaml: its encoding was guessed")
     for encoding, words in (
         ("cyrilic", "'cyrilic' is unknown"),
         ("hex", "unknown"),

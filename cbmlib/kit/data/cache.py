@@ -16,7 +16,7 @@ from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.files import digest_of, write_text
 
 INDEX, PIXELS = "index.json", "pixels.bin"
-_CACHE_VERSION = 2  # Raise it whenever a file comes to be read differently.
+_CACHE_VERSION = 3  # Raise it whenever a file comes to be read differently.
 
 
 def cached_folder(cache: Path, location: str, stamp: object, build: Callable[[Path], None]) -> Path:
@@ -29,11 +29,8 @@ def cached_folder(cache: Path, location: str, stamp: object, build: Callable[[Pa
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(slot.with_suffix(".lock")):
         remove_unleased(slot, keep=folder)
-        if (folder / SEAL).exists() and (changed := changed_file(folder)):
-            aside = cache / "set-aside" / f"{folder.name}-{uuid.uuid4().hex[:8]}"
-            aside.parent.mkdir(exist_ok=True)
-            folder.rename(aside)
-            say(f"warning: the data cache {folder / changed} has changed; it is moved to {aside} and rebuilt")
+        if (folder / SEAL).exists():
+            _set_aside_if_changed(folder, cache)
         if not (folder / SEAL).exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
@@ -47,11 +44,23 @@ def cached_folder(cache: Path, location: str, stamp: object, build: Callable[[Pa
     return folder
 
 
-def decode(source: Source, name: str, cache: Path, skip_unreadable: bool = False) -> Path:
+def _set_aside_if_changed(folder: Path, cache: Path) -> None:
+    if changed := changed_file(folder):
+        aside = cache / "set-aside" / f"{folder.name}-{uuid.uuid4().hex[:8]}"
+        aside.parent.mkdir(exist_ok=True)
+        folder.rename(aside)
+        say(f"warning: the data cache {folder / changed} has changed; it is moved to {aside} and rebuilt")
+
+
+def decode(
+    source: Source, name: str, cache: Path, skip_unreadable: bool = False, as_distributed: bool = False
+) -> Path:
     """Return the decoded form of `source`, or raise one error with everything wrong with it."""
 
     def build(folder: Path) -> None:
-        index = decode_listing(source.read(), name, folder / PIXELS, skip_unreadable)
+        index = decode_listing(source.read(), name, folder / PIXELS, skip_unreadable, as_distributed)
         write_text(folder / INDEX, json.dumps(index))
 
-    return cached_folder(cache, source.location, [source.stamp, skip_unreadable], build)
+    # One folder may serve both as a known set and as the user's own, and each keeps its cache.
+    location = f"{source.location} as distributed" if as_distributed else source.location
+    return cached_folder(cache, location, [source.stamp, skip_unreadable], build)

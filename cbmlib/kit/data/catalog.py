@@ -11,9 +11,12 @@ from cbmlib.kit.data.cache import decode
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.data.download import Archive, fetch, install
 from cbmlib.kit.data.folders import class_folders, unwrap
-from cbmlib.kit.data.manifest import image_manifest, lists_images, scan_manifest
-from cbmlib.kit.data.source import MissingInput, Source
-from cbmlib.kit.data.walking import subfolders
+from cbmlib.kit.data.geometry import VolumeForm
+from cbmlib.kit.data.images import is_image
+from cbmlib.kit.data.manifest import image_manifest, lists_scans, scan_manifest
+from cbmlib.kit.data.source import MissingInput, Source, split_named
+from cbmlib.kit.data.subjects import finds_subjects_in_paths
+from cbmlib.kit.data.walking import files_in, subfolders
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.settings import Recipe, Resources
 
@@ -29,7 +32,7 @@ class Entry:
     native_side: int | None = None
     folders: tuple[str, ...] = ()  # other names of its folder; the archive's own comes first
     archives: tuple[Archive, ...] = ()
-    layout: Callable[..., Source | None] | None = None  # given its folder and the side
+    layout: Callable[..., Source | None] | None = None  # given its folder, the side and the encoding
     kaggle: str = ""
     test_share: float = 0.2
     path: Path | None = None  # of a user's own data
@@ -153,13 +156,14 @@ def own_data(path: Path) -> Entry:
     """Describe a user's folder of images, CSV of images or scans, .npz or ultralytics data YAML."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder; set DATA to your data")
-    label, suffix = path.resolve().name if path.is_dir() else path.stem, path.suffix.lower()
+    label = path.resolve().name if path.is_dir() else path.stem
+    suffix = path.suffix.lower()
     # Never a catalog name, whose recipes and published figures are not this data's.
     entry = Entry(f"{label} (own)" if label.lower() in CATALOG else label, label, path=path)
     if path.is_dir():
         return entry
     if suffix in (".csv", ".tsv"):
-        return entry if lists_images(path) else replace(entry, kind="volumes")
+        return replace(entry, kind="volumes") if lists_scans(path) else entry
     if suffix in (".yaml", ".yml"):
         return replace(entry, kind="detection")
     if suffix != ".npz":
@@ -168,6 +172,24 @@ def own_data(path: Path) -> Entry:
     if len(shape) == 2:
         return replace(entry, native_side=max(shape))
     return replace(entry, kind="volumes", native_shape=(shape[0], shape[1], shape[2]))
+
+
+def holds_class_folders(folder: Path) -> bool:
+    """Say whether `folder` is itself somebody's data set, rather than a place where data sets are kept."""
+    inner = subfolders(folder) if folder.is_dir() else []
+    if any(split_named(path.name) == "train" for path in inner):
+        return True
+    with_images = [path for path in inner if any(map(is_image, files_in(path)))]
+    return len(with_images) >= 2
+
+
+def check_outside(entry: Entry, folder: Path) -> None:
+    """Refuse to write into `folder` if it lies among the user's class folders."""
+    if entry.path and entry.path.is_dir() and folder.resolve().is_relative_to(entry.path.resolve()):
+        raise UserError(
+            f"{folder} lies inside your data, {entry.path}, into which nothing is written; "
+            "set RESULTS, and CBM_CACHE if you use it, to a folder outside"
+        )
 
 
 def find_entry(name: str, data: Path) -> Entry:
@@ -194,20 +216,35 @@ def is_present(entry: Entry, data: Path) -> bool:
 
 
 def _present_file(entry: Entry, data: Path) -> Path | None:
-    places = [*(data / name for name in entry.folders), data]
-    return next(filter(Path.is_file, map(entry.archives[0].path_in, places)), None)
+    for folder in [*(data / name for name in entry.folders), data]:
+        file = entry.archives[0].path_in(folder)
+        if file.is_file():
+            return file
+    return None
 
 
 def find_file(entry: Entry, data: Path) -> Path:
     """Return the one file of a known set under `data`, downloading it if it is absent."""
-    return _present_file(entry, data) or fetch(entry.archives[0], data / entry.folders[0])
+    if file := _present_file(entry, data):
+        return file
+    _check_room_for(entry, data)
+    return fetch(entry.archives[0], data / entry.folders[0])
+
+
+def _check_room_for(entry: Entry, data: Path) -> None:
+    if holds_class_folders(data):
+        raise UserError(
+            f"{data} holds a data set of your own, so {entry.label} is not put there; "
+            "set DATA to another folder, or leave DATASETS out to train on yours"
+        )
 
 
 def _present_folder(entry: Entry, data: Path) -> Path | None:
-    names = {
-        _comparable_name(name) for name in (entry.name, *entry.folders, entry.kaggle.split("/")[-1]) if name
-    }
-    for folder in [*subfolders(data), data] if data.is_dir() else []:
+    if not data.is_dir():
+        return None
+    kaggle_name = entry.kaggle.split("/")[-1]
+    names = {_comparable_name(name) for name in (entry.name, *entry.folders, kaggle_name) if name}
+    for folder in [*subfolders(data), data]:
         if _comparable_name(folder.resolve().name) in names and any(folder.iterdir()):
             return folder
     return None
@@ -219,6 +256,7 @@ def find_folder(entry: Entry, data: Path) -> Path:
         return find_file(entry, data).parent
     if folder := _present_folder(entry, data):
         return folder
+    _check_room_for(entry, data)
     if not entry.archives:
         raise MissingInput(
             f"{entry.label} is not under {data}; download https://www.kaggle.com/datasets/{entry.kaggle} "
@@ -230,10 +268,9 @@ def find_folder(entry: Entry, data: Path) -> Path:
 
 def prepare(entry: Entry, recipe: Recipe, resources: Resources, data: Path, cache: Path) -> Dataset:
     """Find, check and decode a classification set."""
-    name = str(entry.path or entry.label)
-    dataset = Dataset(
-        decode(source_of(entry, recipe, data, resources.encoding), name, cache, resources.skip_unreadable)
-    )
+    check_outside(entry, cache)
+    source, name = source_of(entry, recipe, data, resources), str(entry.path or entry.label)
+    dataset = Dataset(decode(source, name, cache, resources.skip_unreadable, as_distributed=not entry.path))
     found = (
         len(dataset.classes),
         dataset.count("train") + dataset.count("validation"),
@@ -244,6 +281,14 @@ def prepare(entry: Entry, recipe: Recipe, resources: Resources, data: Path, cach
     return dataset
 
 
+def count_samples(entry: Entry, recipe: Recipe, resources: Resources, data: Path) -> tuple[int, int]:
+    """Return about how many training and test samples a present set has. Nothing is decoded or written."""
+    listing = source_of(entry, recipe, data, resources).read()
+    splits = [item.split for item in listing.items]
+    drawn = round(listing.test_share * splits.count(""))
+    return splits.count("train") + splits.count("") - drawn, splits.count("test") + drawn
+
+
 def check_complete(entry: Entry, found: tuple[int, int, int], resources: Resources) -> str:
     """Describe how a known set falls short; where complete data is required, refuse it."""
     parts = zip(("classes", "training samples", "test samples"), found, entry.size, strict=True)
@@ -252,29 +297,33 @@ def check_complete(entry: Entry, found: tuple[int, int, int], resources: Resourc
         raise MissingInput(
             f"{entry.label} is incomplete ({gaps}); put the whole set under DATA, or use PROFILE=cpu"
         )
-    return gaps and f"incomplete: {gaps}"
+    return f"incomplete: {gaps}" if gaps else ""
 
 
-def source_of(entry: Entry, recipe: Recipe, data: Path, encoding: str | None = None) -> Source:
+def source_of(entry: Entry, recipe: Recipe, data: Path, resources: Resources | None = None) -> Source:
     """List a classification set without decoding it."""
-    side, shape, fit = entry.stored_side(recipe.side), recipe.volume_shape, recipe.volume_fit
+    resources = resources or Resources()
+    side = entry.stored_side(recipe.side)
+    form = VolumeForm(recipe.volume_shape, recipe.volume_fit, recipe.volume_spacing)
     if entry.is_npz:
-        return npz.npz_source(entry.path or find_file(entry, data), side, shape, fit, entry.classes)
+        return npz.npz_source(entry.path or find_file(entry, data), side, form, entry.classes)
     if entry.path and entry.kind == "volumes":
-        return scan_manifest(entry.path, shape, fit, encoding)
+        return scan_manifest(entry.path, form, resources)
     if entry.path and entry.path.is_file():
-        return image_manifest(entry.path, side, encoding)
+        return image_manifest(entry.path, side, resources)
     if entry.path:
-        return class_folders(entry.path, side)
+        return class_folders(entry.path, side, by_subject=finds_subjects_in_paths(resources))
     if entry.name == "digits":
         return offline.digits()
     if entry.name == "synthetic_volumes":
-        return offline.synthetic_volumes(shape)
-    root, told = find_folder(entry, data), {"encoding": encoding} if encoding else {}
-    for folder in (root, *subfolders(root)):
-        candidate = folder == root or folder.name in entry.folders
-        if candidate and entry.layout and (source := entry.layout(unwrap(folder), side, **told)):
-            return source
+        return offline.synthetic_volumes(form.shape)
+
+    root = find_folder(entry, data)
+    if entry.layout:
+        inner = [folder for folder in subfolders(root) if folder.name in entry.folders]
+        for folder in (root, *inner):
+            if source := entry.layout(unwrap(folder), side, resources.encoding):
+                return source
     return class_folders(root, side, entry.test_share)
 
 

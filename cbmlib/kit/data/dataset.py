@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from cbmlib.kit.data.cache import INDEX, PIXELS
-from cbmlib.kit.data.splits import held_out, stratified_subset
+from cbmlib.kit.data.soundness import left_out_text
+from cbmlib.kit.data.splits import held_for_validation, stratified_subset
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
-
-VALIDATION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,12 @@ class Dataset:
         self.classes: list[str] = index["classes"]
         self.class_names: list[str] = index["class_names"]
         self.warnings: list[str] = index["warnings"]
-        self.left_out: dict[str, int] = index.get("left_out", {})  # a phrase, and how many it holds for
+        # How many samples were left out, by a phrase such as "training copies of test pictures".
+        self.left_out: dict[str, int] = index["left_out"]
+        # Why a run that an earlier release made of the same files may have had other data.
+        self.differences: list[str] = index["differences"]
         self.split_drawn: bool = index["split_drawn"]
-        self.reading: dict[str, Any] = index.get("reading", {})  # for `reading.read_sample`
+        self.reading: dict[str, Any] = index["reading"]  # for `reading.read_sample`
         self.names: list[str] = index["names"]
         self.labels, self.splits = np.array(index["labels"]), np.array(index["splits"])
         self._shape, self._dtype = tuple(index["shape"]), np.dtype(index["dtype"])
@@ -72,29 +74,32 @@ class Dataset:
         return counts
 
     def summary(self) -> str:
-        counts = [f"{self.count(s):,} {s}" for s in ("train", "validation", "test") if self.count(s)]
+        splits = [split for split in ("train", "validation", "test") if self.count(split)]
+        counts = ", ".join(f"{self.count(split):,} {split}" for split in splits)
         drawn = " (split by class with a fixed seed)" if self.split_drawn else ""
-        return f"{len(self.classes)} classes, {', '.join(counts)}{drawn}"
+        return f"{len(self.classes)} classes, {counts}{drawn}{left_out_text(self.left_out)}"
 
     def image_shape(self, recipe: Recipe) -> tuple[int, ...]:
         """Return the size at which the model sees a sample, without channels."""
         return self._shape[:-1] if len(self._shape) == 4 else (recipe.side, recipe.side)
 
+    def splits_as_used(self, recipe: Recipe) -> np.ndarray:
+        """Return each sample's split, with "validation" for those that `recipe` holds out of training."""
+        splits = self.splits.astype(object)
+        needs_validation = recipe.hold_out_validation or recipe.evaluate_on == "validation"
+        if needs_validation and not self.count("validation"):
+            train = np.flatnonzero(self.splits == "train")
+            held = held_for_validation(self.labels[train].tolist(), self._groups[train].tolist())
+            if not held.any():
+                raise UserError("the training set is too small to hold out a validation split; add samples")
+            splits[train[held]] = "validation"
+        return splits
+
     def splits_for(self, recipe: Recipe) -> tuple[Split, Split]:
         """Return what `recipe` trains on and what it is scored on."""
-        train, scored = (self._rows(split) for split in ("train", recipe.evaluate_on))
-        if not len(scored):
-            held = held_out(
-                self.labels[train].tolist(), self._groups[train].tolist(), VALIDATION_SHARE, "validation"
-            )
-            train, scored = train[~held], train[held]
-        if not len(scored):
-            raise UserError("the training set is too small to hold out a validation split; add samples")
+        splits = self.splits_as_used(recipe)[self._order]
+        train, scored = self._order[splits == "train"], self._order[splits == recipe.evaluate_on]
         return self._split(train, recipe.train_images), self._split(scored, recipe.test_images)
-
-    def _rows(self, split: str) -> np.ndarray:
-        rows: np.ndarray = self._order[self.splits[self._order] == split]
-        return rows
 
     def _split(self, rows: np.ndarray, count: int | None) -> Split:
         rows = rows[stratified_subset(self.labels[rows], count)]

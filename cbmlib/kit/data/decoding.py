@@ -1,173 +1,184 @@
-"""Decoding a listing into a flat file of samples, and the index that describes them."""
+"""From a listing to a data set: decode it, split it, leave out what would leak, and describe the rest."""
 
-import errno
-import hashlib
-import os
-import shutil
 from collections import defaultdict
-from io import FileIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from cbmlib.kit.data.inspection import FULL_RANGE, Inspection, Levels, common_levels, counted_notes
-from cbmlib.kit.data.parallel import map_rows
-from cbmlib.kit.data.source import Item, Listing, check_class_count, refuse
-from cbmlib.kit.data.splits import held_out
-from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.data import soundness
+from cbmlib.kit.data.geometry import Geometry, unlike_scans, usual_geometry
+from cbmlib.kit.data.inspection import counted_notes
+from cbmlib.kit.data.pixels import PixelFile, Sample
+from cbmlib.kit.data.scale import Levels, common_levels, scale_fault, scale_notes
+from cbmlib.kit.data.soundness import faults_of, kept
+from cbmlib.kit.data.source import Listing, check_class_count, refuse, unless_skipped
+from cbmlib.kit.data.splits import held_for_validation, held_out
 from cbmlib.kit.support.files import digest_of
 
 
-class _Decoded(NamedTuple):
-    digest: str = ""  # empty if the item is unreadable
-    fault: str = ""
-    form: tuple[tuple[int, ...], str, int] = ((), "", 0)  # shape, type and bytes
-    inspection: Inspection | None = None  # if it found anything
+def decode_listing(
+    listing: Listing, name: str, path: Path, skip_unreadable: bool, as_distributed: bool
+) -> dict[str, Any]:
+    """Write the samples to `path` and return their index.
 
+    With `as_distributed`, which is for the paper's data sets, every readable sample stays where it is.
+    """
 
-def decode_listing(listing: Listing, name: str, path: Path, skip_unreadable: bool) -> dict[str, Any]:
-    """Write the samples to `path` and return their index."""
+    def stop_at(problems: list[str]) -> None:
+        refuse(name, problems, listing.warnings)
+
     check_class_count(name, len(listing.classes))
-    decoded, levels = _write_samples(listing.items, name, path)
-    read = [(item, one) for item, one in zip(listing.items, decoded, strict=True) if one.digest]
-    items, digests = [item for item, _ in read], [one.digest for _, one in read]
-    unreadable = [one.fault for one in decoded if not one.digest]
+    file = PixelFile(path, listing, name, lenient=as_distributed)
+    listed = file.decode_all()
+    stop_at(listing.problems + _unreadable(listing, listed, skip_unreadable))
+    samples = kept(listed)
+    stop_at(_classes_without_training(listing, listed))
 
-    problems, warnings = list(listing.problems), list(listing.warnings)
-    if skip_unreadable:
-        warnings += [f"skipped {problem}" for problem in unreadable]
-        listed, kept = (
-            {i.label for i in some if i.split in ("train", "")} for some in (listing.items, items)
-        )
-        problems += [
-            f"class '{listing.classes[label]}' has no readable training file" for label in listed - kept
-        ]
+    # Copies are found, and a split is drawn, by the decoded pixels. So these need a first scale.
+    levels = common_levels(sample.inspection.span for sample in samples if sample.split in ("train", ""))
+    file.rescale(samples, levels)
+    geometry = _usual_geometry(samples)
+    if not as_distributed:
+        stop_at(soundness.ruined_by_decoding(samples, levels) + _unlike_scans(listing, samples, geometry))
+
+    _name_groups(samples)
+    split_drawn = not any(sample.split for sample in samples)
+    if split_drawn:
+        _draw_test_set(samples, listing.test_share)
+
+    if not as_distributed:
+        _leave_out_leaks(samples, "scans" if listing.volume_form else "pictures")
+        stop_at(soundness.too_little_remains(samples) or _classes_without_training(listing, listed))
+        levels = common_levels(sample.inspection.span for sample in _never_scored(kept(samples)))
+        file.rescale(kept(samples), levels)
+        for sample in kept(samples):
+            sample.fault = scale_fault(sample.inspection.span, levels)
+        stop_at(_unreadable(listing, listed, skip_unreadable))
+        samples = kept(samples)
+    if not any(sample.split == "test" for sample in samples):
+        stop_at(["nothing is left for a test set; each class needs two different samples or subjects"])
+
+    file.keep_only(samples)
+    if form := listing.volume_form:
+        reading = {"kind": "volumes", **form._asdict(), "geometry": geometry}
     else:
-        problems += [f"{problem} (replace it, or set skip_unreadable=true)" for problem in unreadable]
-    refuse(name, problems, listing.warnings)
-
-    labels, splits, groups = [i.label for i in items], [i.split for i in items], _groups(items, digests)
-    drawn = not any(splits)
-    if drawn:
-        held = held_out(labels, groups, listing.test_share, "test")
-        splits = ["test" if is_held else "train" for is_held in held]
-    if "test" not in splits:
-        problem = "nothing is left for a test set; each class needs two different samples or more"
-        refuse(name, [problem], listing.warnings)
-
-    inspected = [(item.name, one.inspection) for item, one in read if one.inspection]
-    warnings += counted_notes([named for named, _ in inspected], [found for _, found in inspected], levels)
-    warnings += _copies(items, splits, digests, listing.classes)
-    shape, dtype, size = read[0][1].form
-    _close_gaps(path, [row for row, one in enumerate(decoded) if one.digest], size)
-    pictures = {"kind": "images", "side": shape[0], "levels": levels}
+        reading = {"kind": "images", "side": file.shape[0], "levels": levels, "lenient": as_distributed}
+    content = sorted((sample.split, sample.item.label, sample.digest, sample.group) for sample in samples)
     return {
-        "fingerprint": digest_of(
-            [len(listing.classes), sorted(zip(splits, labels, digests, groups, strict=True))]
-        ),
+        "fingerprint": digest_of([len(listing.classes), content]),
         "classes": listing.classes,
         "class_names": listing.class_names or listing.classes,
-        "shape": shape,
-        "dtype": dtype,
-        "reading": pictures
-        if len(shape) == 3
-        else {"kind": "volumes", "shape": shape[:3], "fit": listing.fit},
-        "split_drawn": drawn,
-        "warnings": warnings,
-        "names": [item.name for item in items],
-        "labels": labels,
-        "splits": splits,
-        "digests": digests,
-        "groups": groups,
+        "shape": file.shape,
+        "dtype": file.dtype,
+        "reading": reading,
+        "split_drawn": split_drawn,
+        "warnings": _warnings(listing, listed, levels),
+        "left_out": soundness.count_left_out(listed) | listing.left_out,
+        "differences": [] if as_distributed else listing.differences + soundness.differences(listed, levels),
+        "names": [sample.name for sample in samples],
+        "labels": [sample.item.label for sample in samples],
+        "splits": [sample.split for sample in samples],
+        "digests": [sample.digest for sample in samples],
+        "groups": [sample.group for sample in samples],
     }
 
 
-def _write_samples(items: list[Item], name: str, path: Path) -> tuple[list[_Decoded], Levels]:
-    """Write each item at its own row of `path`, so that no pixels pass between processes."""
-    levels: Levels | None = None
-    files: dict[int, FileIO] = {}  # Each process has its own place in the file.
-    path.touch()
-    room = shutil.disk_usage(path).free
-
-    def write(row: int) -> _Decoded:
-        item, inspection = items[row], Inspection(levels)
-        try:
-            pixels = np.ascontiguousarray(item.load(inspection) if item.inspects else item.load())
-        except UserError:  # A fault of the whole set.
-            raise
-        except (ValueError, OSError) as error:
-            return _Decoded(fault=f"{item.name}: {getattr(error, 'strerror', None) or error}")
-        if (needed := len(items) * pixels.nbytes) > room:
-            raise UserError(
-                f"{name}: decoded it takes {needed / 1e9:,.1f} GB, and the cache's disk has "
-                f"{room / 1e9:,.1f} GB free; lower side or volume_shape, or set CBM_CACHE to a larger disk"
-            )
-        file = files.get(process := os.getpid()) or files.setdefault(process, FileIO(path, "r+"))
-        file.seek(row * pixels.nbytes)
-        if file.write(pixels.data) != pixels.nbytes:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
-        digest, form = (
-            hashlib.sha256(pixels.data).hexdigest()[:16],
-            (pixels.shape, pixels.dtype.str, pixels.nbytes),
-        )
-        return _Decoded(digest, "", form, inspection if inspection.notes or inspection.span else None)
-
-    label = f"Decoding {Path(name).name}"
-    try:
-        decoded = map_rows(write, range(len(items)), label)
-        spans = [one.inspection.span if one.inspection else None for one in decoded]
-        levels = common_levels(spans)
-        again = [row for row, span in enumerate(spans) if span and levels[span.kind] != FULL_RANGE[span.kind]]
-        for row, one in zip(again, map_rows(write, again, f"{label} at its own scale"), strict=True):
-            decoded[row] = one
-    finally:
-        for file in files.values():
-            file.close()
-    return decoded, levels
+def _unreadable(listing: Listing, samples: list[Sample], skip_unreadable: bool) -> list[str]:
+    faults = listing.dropped + faults_of(samples)
+    if not kept(samples):  # Skipping would leave nothing.
+        return faults
+    return unless_skipped(faults, skip_unreadable)
 
 
-def _close_gaps(path: Path, rows: list[int], size: int) -> None:
-    """Move `rows` up over those of skipped items."""
-    with path.open("r+b") as file:
-        for place, row in enumerate(rows):
-            if place != row:
-                file.seek(row * size)
-                sample = file.read(size)
-                file.seek(place * size)
-                file.write(sample)
-        file.truncate(len(rows) * size)
+def _classes_without_training(listing: Listing, samples: list[Sample]) -> list[str]:
+    training = [sample for sample in samples if sample.split in ("train", "")]
+    trained = {sample.item.label for sample in kept(training)}
+    lost = {sample.item.label: sample for sample in training if sample.item.label not in trained}
+    return [
+        f"class '{listing.classes[label]}' has no training sample left, as its own are "
+        f"{sample.left_out_as or 'unreadable'}; add others, or remove the class"
+        for label, sample in lost.items()
+    ]
 
 
-def _groups(items: list[Item], digests: list[str]) -> list[str]:
+def _usual_geometry(samples: list[Sample]) -> Geometry | None:
+    training = [sample for sample in samples if sample.split in ("train", "")]
+    geometries = [sample.inspection.geometry for sample in training if sample.inspection.geometry]
+    return usual_geometry(geometries) if geometries else None
+
+
+def _unlike_scans(listing: Listing, samples: list[Sample], usual: Geometry | None) -> list[str]:
+    if usual is None or listing.volume_form is None:
+        return []
+    geometries = {sample.name: sample.inspection.geometry for sample in samples if sample.inspection.geometry}
+    return unlike_scans(geometries, usual, listing.volume_form)
+
+
+def _name_groups(samples: list[Sample]) -> None:
+    """A group is a subject, or else the copies of one picture."""
+    digests_of = defaultdict(list)
+    for sample in samples:
+        if sample.item.subject:
+            digests_of[sample.item.subject].append(sample.digest)
     # A subject is named after its content, so that renaming it does not move it to another split.
-    subjects: dict[str, str] = {}
-    for item, digest in zip(items, digests, strict=True):
-        if item.subject:
-            subjects[item.subject] = min(digest, subjects.get(item.subject, digest))
-    return [subjects.get(item.subject, digest) for item, digest in zip(items, digests, strict=True)]
+    group_of = {subject: min(digests) for subject, digests in digests_of.items()}
+    for sample in samples:
+        sample.group = group_of.get(sample.item.subject, sample.digest)
 
 
-def _copies(items: list[Item], splits: list[str], digests: list[str], classes: list[str]) -> list[str]:
-    """Count the same picture under two labels, on both sides of the split, and twice on one side."""
-    rows_of = defaultdict(list)
-    for row, digest in enumerate(digests):
-        rows_of[digest].append(row)
-    leaked, contradicting, repeated = [], [], []
-    for rows in rows_of.values():
-        if len(rows) == 1:
-            continue
-        if any(splits[row] == "train" for row in rows):
-            leaked += [items[row].name for row in rows if splits[row] != "train"]
-        by_label = {items[row].label: items[row].name for row in rows}
-        if len(by_label) > 1:
-            pair = list(by_label.items())[:2]
-            contradicting.append(" and ".join(f"{name} ('{classes[label]}')" for label, name in pair))
-        first = {(splits[row], items[row].label): row for row in reversed(rows)}
-        repeated += [items[row].name for row in rows if first[splits[row], items[row].label] != row]
-    kinds = {
-        "held-out picture(s) also appear in the training set": leaked,
-        "picture(s) appear in more than one class": contradicting,
-        "picture(s) repeat another of their class and split, and count again": repeated,
-    }
-    return [f"{len(found):,} {kind}, such as {found[0]}" for kind, found in kinds.items() if found]
+def _draw_test_set(samples: list[Sample], share: float) -> None:
+    labels, groups = [sample.item.label for sample in samples], [sample.group for sample in samples]
+    for sample, is_held in zip(samples, held_out(labels, groups, share, "test"), strict=True):
+        sample.split = "test" if is_held else "train"
+
+
+def _leave_out_leaks(samples: list[Sample], noun: str) -> None:
+    soundness.leave_out_copies(samples, noun)
+
+    validation = [sample for sample in samples if sample.split == "validation"]
+    remaining = kept(validation)
+    if {sample.item.label for sample in remaining} != {sample.item.label for sample in validation}:
+        for sample in remaining:
+            sample.left_out_as = f"other validation {noun}, too few to choose on"
+
+    # Validation is held out of training by group, so a picture may stay in one group only.
+    if not kept(validation):
+        training = [sample for sample in kept(samples) if sample.split == "train"]
+        group_of: dict[str, str] = {}
+        for sample in sorted(training, key=lambda sample: sample.group):
+            if group_of.setdefault(sample.digest, sample.group) != sample.group:
+                sample.left_out_as = f"training copies of another subject's {noun}"
+
+
+def _never_scored(samples: list[Sample]) -> list[Sample]:
+    """Return the training samples, without those that serve for validation where the set has none."""
+    training = [sample for sample in samples if sample.split == "train"]
+    if any(sample.split == "validation" for sample in samples):
+        return training
+    labels, groups = [sample.item.label for sample in training], [sample.group for sample in training]
+    held = held_for_validation(labels, groups)
+    return [sample for sample, is_held in zip(training, held, strict=True) if not is_held]
+
+
+def _warnings(listing: Listing, listed: list[Sample], levels: Levels) -> list[str]:
+    samples = kept(listed)
+    return [
+        *listing.warnings,
+        *(f"skipped {fault}" for fault in listing.dropped + faults_of(listed)),
+        *scale_notes(levels),
+        *counted_notes({sample.name: sample.inspection for sample in samples}),
+        *soundness.flattened_pictures(samples, levels),
+        *soundness.copies_in_training(samples),
+        *_in_two_classes(samples, listing.classes),
+        *soundness.repeats_within_splits(samples),
+    ]
+
+
+def _in_two_classes(samples: list[Sample], classes: list[str]) -> list[str]:
+    names_by_label: dict[str, dict[int, str]] = defaultdict(dict)
+    for sample in samples:
+        names_by_label[sample.digest][sample.item.label] = sample.name
+    contradicting = [names for names in names_by_label.values() if len(names) > 1]
+    if not contradicting:
+        return []
+    example = " and ".join(f"{name} ('{classes[label]}')" for label, name in contradicting[0].items())
+    return [f"{len(contradicting):,} picture(s) appear in more than one class, such as {example}"]

@@ -34,11 +34,10 @@ def fetch(archive: Archive, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f".{path.name}.lock"):
             if not _is_whole(archive, path):
-                say(
-                    f"{path.name} is incomplete; fetching it again"
-                    if path.exists()
-                    else f"Downloading {archive.url}"
-                )
+                if path.exists():
+                    say(f"{path.name} is incomplete; fetching it again")
+                else:
+                    say(f"Downloading {archive.url}")
                 _download(archive, path.with_name(f"{path.name}.partial")).replace(path)
     except (OSError, HTTPError) as error:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,71 +1,64 @@
 """Folders of class folders, as people really have them."""
 
 import unicodedata
-from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from cbmlib.kit.data.images import EXTENSIONS, read_square
-from cbmlib.kit.data.source import Item, Listing, Source, check_class_count, folded, split_named, stamp_of
+from cbmlib.kit.data.images import is_image, read_square
+from cbmlib.kit.data.source import Item, Listing, Source, check_class_count, folded, split_named
+from cbmlib.kit.data.strays import ignored_note, strays, too_many_strays
+from cbmlib.kit.data.subjects import subjects_in_paths, subjects_in_two_splits
 from cbmlib.kit.data.walking import files_below, files_in, subfolders
 from cbmlib.kit.support.errors import UserError
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in EXTENSIONS
-
-
 def unwrap(folder: Path) -> Path:
     """Step through the lone folders that archives wrap their content in."""
-    while len(inner := subfolders(folder)) == 1 and subfolders(inner[0]):
-        folder = inner[0]
+    inner = subfolders(folder)
+    if len(inner) == 1 and subfolders(inner[0]):
+        return unwrap(inner[0])
     return folder
 
 
-def ignored_note(paths: list[Path], root: Path, reason: str) -> list[str]:
-    """Return a warning that counts `paths` by their format, if there are any."""
-    if not paths:
-        return []
-    formats = Counter(path.suffix.lower() or "without suffix" for path in paths).most_common(5)
-    counts = ", ".join(f"{count:,} {suffix}" for suffix, count in formats)
-    example = paths[0].relative_to(root) if paths[0].is_relative_to(root) else paths[0]
-    return [f"{len(paths):,} files {reason} and are ignored ({counts}), such as {example}"]
+def class_folders(root: Path, side: int, test_share: float = 0.2, by_subject: bool = False) -> Source:
+    """List `root/[split/]class/**/image`. Problems are collected, not raised.
 
-
-def class_folders(root: Path, side: int, test_share: float = 0.2) -> Source:
-    """List `root/[split/]class/**/image`. Problems are collected, not raised."""
+    With `by_subject`, the images whose paths name one subject stay in one split.
+    """
     if not root.is_dir():
         raise UserError(f"{root}: no such folder; set DATA to a folder of class folders")
     listing = Listing([], [], test_share=test_share)
     splits = _split_folders(unwrap(root), listing)
     labels = _classes(root, subfolders(splits.get("train") or splits[""]), listing)
 
-    paths: list[Path] = []
-    around = {above for parent in splits.values() for above in (parent, *parent.parents)}
-    loose = [path for above in sorted(around) if above.is_relative_to(root) for path in files_in(above)]
-    ignored = list(filter(is_image, loose))
+    images: list[Path] = []
+    other_files: list[Path] = []
     for split, parent in splits.items():
-        before = len(paths)
+        count_before = len(images)
         for folder in subfolders(parent, listing.warnings):
             shown = folder.relative_to(root).as_posix()
-            images: list[Path] = []
-            for path in files_below(folder, listing.warnings):
-                (images if is_image(path) else ignored).append(path)
-            if not images and split in ("train", ""):
+            files = files_below(folder, listing.warnings)
+            found = [file for file in files if is_image(file)]
+            others = [file for file in files if not is_image(file)]
+            listing.dropped += too_many_strays(shown, others, found)
+            other_files += others
+            if not found and split in ("train", ""):
                 listing.problems.append(f"{shown}: an empty class; add images or remove the folder")
-            elif images and folded(folder.name) not in labels:
+            elif found and folded(folder.name) not in labels:
                 listing.problems.append(f"{shown}: a {split} class unknown in training; rename or remove it")
-            elif images:
-                label, skip = labels[folded(folder.name)], len(folder.parts)
-                paths += images
-                for path in images:
-                    name, load = "/".join([shown, *path.parts[skip:]]), partial(read_square, path, side)
-                    listing.items.append(Item(name, label, split, load, inspects=True))
-        if len(paths) == before and split not in ("train", ""):
+            elif found:
+                images += found
+                for file in found:
+                    name = "/".join([shown, *file.parts[len(folder.parts) :]])
+                    load = partial(read_square, file, side)
+                    listing.items.append(Item(name, labels[folded(folder.name)], split, load, inspects=True))
+        if len(images) == count_before and split not in ("train", ""):
             listing.problems.append(f"{parent.name}: no images of the training classes; fill or remove it")
-    listing.warnings += ignored_note(ignored, root, "are not images in a class folder")
-    stamp = [stamp_of(paths, root), listing.classes, listing.problems, listing.warnings, test_share]
-    return Source(f"{root.resolve()} {side}", stamp, lambda: listing)
+
+    _count_what_is_ignored(root, _loose_images(root, splits), other_files, images, listing)
+    if by_subject:
+        _add_subjects(listing)
+    return Source(f"{root.resolve()} {side}", listing.stamp(images, root), lambda: listing)
 
 
 def _classes(root: Path, folders: list[Path], listing: Listing) -> dict[str, int]:
@@ -83,6 +76,42 @@ def _classes(root: Path, folders: list[Path], listing: Listing) -> dict[str, int
     return {name: label for label, name in enumerate(sorted(names))}
 
 
+def _loose_images(root: Path, splits: dict[str, Path]) -> list[Path]:
+    """Return the images that lie beside the class folders or above them."""
+    around = set(splits.values())
+    for folder in splits.values():
+        around.update(above for above in folder.parents if above.is_relative_to(root))
+    return [file for folder in sorted(around) for file in files_in(folder) if is_image(file)]
+
+
+def _count_what_is_ignored(
+    root: Path, loose: list[Path], other_files: list[Path], images: list[Path], listing: Listing
+) -> None:
+    listing.warnings += ignored_note(loose + other_files, root, "are not images in a class folder")
+    if loose:
+        listing.left_out["images in no class folder"] = len(loose)
+    if images and len(loose) > len(images):
+        listing.dropped.append(
+            f"most images lie in no class folder, such as {loose[0].relative_to(root)}; "
+            "move each into its class's folder, or list them in a CSV"
+        )
+    if other_files and (unread := strays(other_files, images)):
+        listing.left_out["files in formats that cannot be read"] = len(unread)
+
+
+def _add_subjects(listing: Listing) -> None:
+    names = [item.name for item in listing.items]
+    subjects = subjects_in_paths(names)
+    if not any(subjects):
+        return
+    splits = [item.split for item in listing.items]
+    listing.problems += subjects_in_two_splits(subjects, splits, names, from_paths=True)
+    listing.differences.append("files whose paths name one subject stay in one split")
+    listing.items = [
+        item._replace(subject=subject) for item, subject in zip(listing.items, subjects, strict=True)
+    ]
+
+
 def _split_folders(top: Path, listing: Listing) -> dict[str, Path]:
     """Return the folder of each split; "" where there is no test set and we are to draw one."""
     found: dict[str, Path] = {}
@@ -97,7 +126,8 @@ def _split_folders(top: Path, listing: Listing) -> dict[str, Path]:
             )
         else:
             inner = subfolders(folder)
-            found[split] = inner[0] if len(inner) == 1 and split_named(inner[0].name) == split else folder
+            is_doubled = len(inner) == 1 and split_named(inner[0].name) == split  # As in train/train/.
+            found[split] = inner[0] if is_doubled else folder
     # Beside car and bus, a folder of images called train is a class.
     if "train" not in found or (others and not subfolders(found["train"])):
         for folder in found.values():
@@ -107,31 +137,39 @@ def _split_folders(top: Path, listing: Listing) -> dict[str, Path]:
     if others:
         counts = ", ".join(f"{folder.name} ({_image_count(folder)})" for folder in others)
         listing.warnings.append(f"folders beside the splits are ignored: {counts}")
+    return _labelled_splits(top, found, listing)
 
-    found["train"] = unwrap(found["train"]) if _wraps_classes(found["train"]) else found["train"]
-    classes = {folded(folder.name) for folder in subfolders(found["train"])}
+
+def _labelled_splits(top: Path, found: dict[str, Path], listing: Listing) -> dict[str, Path]:
+    """Step down to each split's class folders, and drop a split that has none."""
+    if _class_names(found["train"]) in ({"images"}, {"data"}):  # As in train/images/<class>.
+        found["train"] = unwrap(found["train"])
+    classes = _class_names(found["train"])
     unlabelled = []
-    for split in [split for split in ("test", "validation") if split in found]:
-        if len(inner := subfolders(found[split])) > 1 or (inner and folded(inner[0].name) in classes):
+    for split in ("test", "validation"):
+        if split not in found:
             continue
-        if inner and classes & {folded(folder.name) for folder in subfolders(inner[0])}:
+        inner = subfolders(found[split])
+        if len(inner) > 1 or classes & _class_names(found[split]):
+            continue
+        if inner and classes & _class_names(inner[0]):
             found[split] = inner[0]
         else:
             unlabelled.append(found.pop(split))
     if "test" not in found and "validation" in found:
         found["test"] = found.pop("validation")
+
     scored = found["test"].relative_to(top).parts[0] if "test" in found else "a part of the training set"
-    listing.warnings += [
-        f"{folder.relative_to(top).parts[0]} has no labels ({_image_count(folder)} in no class folder) "
-        f"and is ignored; runs are scored on {scored}"
-        for folder in unlabelled
-    ]
+    for folder in unlabelled:
+        listing.warnings.append(
+            f"{folder.relative_to(top).parts[0]} has no labels ({_image_count(folder)} in no class folder) "
+            f"and is ignored; runs are scored on {scored}"
+        )
     return found if "test" in found else {"": found["train"]}
 
 
-def _wraps_classes(split: Path) -> bool:
-    """As in train/images/<class>."""
-    return [folded(folder.name) for folder in subfolders(split)] in (["images"], ["data"])
+def _class_names(split: Path) -> set[str]:
+    return {folded(folder.name) for folder in subfolders(split)}
 
 
 def _image_count(folder: Path) -> str:

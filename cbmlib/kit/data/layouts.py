@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cbmlib.kit.data.folders import class_folders, is_image
-from cbmlib.kit.data.images import read_square, to_square
+from cbmlib.kit.data.folders import class_folders
+from cbmlib.kit.data.images import is_image, read_square, to_square
 from cbmlib.kit.data.source import Item, Listing, Source, stamp_of
 from cbmlib.kit.data.walking import files_below, subfolders
 from cbmlib.kit.support.errors import UserError
@@ -39,12 +39,15 @@ class _ArrayUnpickler(pickle.Unpickler):
 def cifar(root: Path, side: int, encoding: str | None = None) -> Source | None:
     """Read the Python or the binary version of CIFAR-10 or CIFAR-100."""
     suffix = ".bin" if any(root.glob("*.bin")) else ""
-    fine = (root / f"train{suffix}").is_file()
+    fine = (root / f"train{suffix}").is_file()  # CIFAR-100, which has coarse and fine labels
     if not fine and not any(root.glob("data_batch_*")):
         return None
     stems = ["train", "test"] if fine else [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]
     files = [root / f"{stem}{suffix}" for stem in stems]
-    meta = root / [["batches.meta", "meta"], ["batches.meta.txt", "fine_label_names.txt"]][bool(suffix)][fine]
+    if fine:
+        meta = root / ("fine_label_names.txt" if suffix else "meta")
+    else:
+        meta = root / ("batches.meta.txt" if suffix else "batches.meta")
 
     def read() -> Listing:
         path = meta
@@ -58,10 +61,10 @@ def cifar(root: Path, side: int, encoding: str | None = None) -> Source | None:
             listing = Listing(classes, [])
             for path in filter(Path.exists, files):
                 split = "test" if path == files[-1] else "train"
-                listing.items += [
-                    Item(f"{path.name}[{row}]", int(label), split, partial(_cifar_image, pixels, side))
-                    for row, (pixels, label) in enumerate(zip(*_cifar_batch(path, fine), strict=True))
-                ]
+                pixels, labels = _cifar_batch(path, fine)
+                for row, (picture, label) in enumerate(zip(pixels, labels, strict=True)):
+                    load = partial(_cifar_image, picture, side)
+                    listing.items.append(Item(f"{path.name}[{row}]", int(label), split, load))
         except (OSError, ValueError, KeyError, EOFError, pickle.UnpicklingError) as error:
             raise UserError(f"{path}: not a whole CIFAR file ({error}); unpack the archive again") from None
         listing.warnings += [f"{path.name} is missing" for path in files if not path.exists()]
@@ -74,24 +77,19 @@ def tiny_imagenet(root: Path, side: int, encoding: str | None = None) -> Source:
     """Read the distributed layout, whose `val` is the test set, or class folders."""
     annotations, words = root / "val" / "val_annotations.txt", root / "words.txt"
     if (root / "val" / "images").is_dir():
-        files = [
-            (path, folder.name, "train")
-            for folder in subfolders(root / "train")
-            for path in files_below(folder)
-            if is_image(path)
-        ]
-        files += [
-            (root / "val" / "images" / row[0], row[1], "test") for row in _rows(annotations, "\t", encoding)
-        ]
+        files = []
+        for folder in subfolders(root / "train"):
+            files += [(path, folder.name, "train") for path in files_below(folder) if is_image(path)]
+        for name, code, *_ in _rows(annotations, "\t", encoding):
+            files.append((root / "val" / "images" / name, code, "test"))
         source = _listed_files(root, files, side)
     else:
         source = class_folders(root, side)
 
     def read() -> Listing:
         listing = source.read()
-        names = (
-            {row[0]: row[1].split(",")[0] for row in _rows(words, "\t", encoding)} if words.is_file() else {}
-        )
+        rows = _rows(words, "\t", encoding) if words.is_file() else []
+        names = {code: synonyms.split(",")[0] for code, synonyms, *_ in rows}
         listing.class_names = [names.get(code, code) for code in listing.classes]
         return listing
 
@@ -101,11 +99,10 @@ def tiny_imagenet(root: Path, side: int, encoding: str | None = None) -> Source:
 def food101(root: Path, side: int, encoding: str | None = None) -> Source | None:
     if not (root / "meta").is_dir():
         return None
-    files = [
-        (root / "images" / row[0] / f"{row[1]}.jpg", row[0], split)
-        for split in ("train", "test")
-        for row in _rows(root / "meta" / f"{split}.txt", "/", encoding)
-    ]
+    files = []
+    for split in ("train", "test"):
+        for dish, number, *_ in _rows(root / "meta" / f"{split}.txt", "/", encoding):
+            files.append((root / "images" / dish / f"{number}.jpg", dish, split))
     return _listed_files(root, files, side)
 
 
@@ -124,7 +121,7 @@ def _listed_files(root: Path, files: list[tuple[Path, str, str]], side: int) -> 
             listing.problems.append(
                 f"{shown}: its class '{name}' is unknown in training; unpack the archive again"
             )
-    stamp = [stamp_of((path for path, _, _ in files), root), [entry[1:] for entry in files]]
+    stamp = listing.stamp((path for path, _, _ in files), root)
     return Source(f"{root.resolve()} {side}", stamp, lambda: listing)
 
 
@@ -140,8 +137,9 @@ def _rows(path: Path, separator: str, encoding: str | None) -> list[list[str]]:
 
 def _cifar_batch(path: Path, fine: bool) -> tuple[np.ndarray, Any]:
     if path.suffix == ".bin":
-        rows = np.fromfile(path, np.uint8).reshape(-1, _CIFAR_BYTES + 1 + fine)
-        return rows[:, -_CIFAR_BYTES:], rows[:, int(fine)]
+        label_bytes = 2 if fine else 1  # The label that we want is the last.
+        rows = np.fromfile(path, np.uint8).reshape(-1, label_bytes + _CIFAR_BYTES)
+        return rows[:, label_bytes:], rows[:, label_bytes - 1]
     batch = _unpickle(path)
     return batch["data"], batch["fine_labels" if fine else "labels"]
 

@@ -1,7 +1,6 @@
 """MedMNIST's layout: one .npz with `{train,val,test}_{images,labels}`, of pictures or of volumes."""
 
 import math
-import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from cbmlib.kit.data.classes import controls_first
+from cbmlib.kit.data.geometry import VolumeForm
 from cbmlib.kit.data.images import MAX_PIXELS, from_array, to_square
 from cbmlib.kit.data.inspection import Inspection
 from cbmlib.kit.data.source import (
@@ -20,11 +21,10 @@ from cbmlib.kit.data.source import (
     Listing,
     Source,
     check_class_count,
-    controls_first,
     split_named,
     stamp_of,
 )
-from cbmlib.kit.data.volumes import MAX_VOXELS, standardise
+from cbmlib.kit.data.volumes import MAX_VOXELS, NO_SPACING, standardise
 from cbmlib.kit.support.errors import UserError
 
 MAX_SAMPLES = 5_000_000
@@ -59,9 +59,9 @@ def _whole(path: Path) -> Iterator[None]:
 
 
 def _read_header(stream: IO[bytes], member: str) -> Header:
-    first = np.lib.format.read_magic(stream) == (1, 0)
-    read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-    return Header(member, *read(stream))
+    if np.lib.format.read_magic(stream) == (1, 0):
+        return Header(member, *np.lib.format.read_array_header_1_0(stream))
+    return Header(member, *np.lib.format.read_array_header_2_0(stream))
 
 
 def headers(path: Path) -> dict[str, dict[str, Header]]:
@@ -70,13 +70,17 @@ def headers(path: Path) -> dict[str, dict[str, Header]]:
     with _whole(path), zipfile.ZipFile(path) as bundle:
         for member in bundle.namelist():
             start, _, part = member.removesuffix(".npy").lower().rpartition("_")
-            if part in ("images", "labels") and (split := split_named(start)):
-                with bundle.open(member) as stream:
-                    header = found.setdefault(split, {})[part] = _read_header(stream, member)
-                if header.dtype.kind not in "biuf" + "U" * (part == "labels"):
-                    raise UserError(f"{path}: {member} holds {header.dtype} values; save plain numbers")
-                if math.prod(header.shape) * header.dtype.itemsize > bundle.getinfo(member).file_size:
-                    raise EOFError(f"{member} is cut short")
+            split = split_named(start)
+            if split is None or part not in ("images", "labels"):
+                continue
+            with bundle.open(member) as stream:
+                header = _read_header(stream, member)
+            are_class_names = part == "labels" and header.dtype.kind == "U"
+            if header.dtype.kind not in "biuf" and not are_class_names:
+                raise UserError(f"{path}: {member} holds {header.dtype} values; save plain numbers")
+            if math.prod(header.shape) * header.dtype.itemsize > bundle.getinfo(member).file_size:
+                raise EOFError(f"{member} is cut short")
+            found.setdefault(split, {})[part] = header
     if set(found.get("train", ())) != {"images", "labels"}:
         raise UserError(f"{path}: it has no train_images and train_labels; {_LAYOUT}")
     images = found["train"]["images"]
@@ -88,68 +92,81 @@ def sample_shape(path: Path) -> tuple[int, ...]:
     return headers(path)["train"]["images"].sample_shape
 
 
-def npz_source(
-    path: Path, side: int, shape: tuple[int, int, int], fit: str, classes: Sequence[str] = ()
-) -> Source:
+def npz_source(path: Path, side: int, form: VolumeForm, classes: Sequence[str] = ()) -> Source:
     """List the samples with the file's own splits. `classes` names the labels 0, 1 and so on."""
     arrays = headers(path)
     is_volume = len(arrays["train"]["images"].sample_shape) == 3
+    if is_volume and form.spacing:
+        raise UserError(f"{path}: {NO_SPACING}")
 
     def load(rows: _Rows, row: int, inspection: Inspection) -> np.ndarray:
         sample = rows.read(row)
         if is_volume:
-            return standardise(sample.reshape(sample.shape[:3]), shape, fit)
+            return standardise(sample.reshape(sample.shape[:3]), form.shape, form.fit)
         return to_square(from_array(sample, inspection), side)
 
     def read() -> Listing:
-        listing = Listing([], [], fit=fit)
-        labels = {}
-        for split, parts in arrays.items():
-            if len(parts) == 2:
-                _check_images(path, parts["images"], is_volume)
-                labels[split] = _labels(path, parts["labels"], parts["images"].shape[0])
-            elif "images" in parts:
-                count, member = parts["images"].shape[0], parts["images"].member
-                listing.warnings.append(f"the {count:,} samples of {member} have no labels and are ignored")
-        held = [split for split in ("test", "validation") if labels.get(split)]
-        renamed = {held[0]: "test"} if held else {"train": ""}
-        check_class_count(path, len(names := set(labels["train"])))
-        numbers = {name: number for number, name in enumerate(controls_first(list(names)))}
-        listing.classes = list(classes if len(classes) == len(numbers) else numbers)
-        if len(numbers) < 2:
+        listing = Listing([], [], volume_form=form if is_volume else None, in_one_file=True)
+        labels = _labels_by_split(path, arrays, is_volume, listing.warnings)
+        names = controls_first(set(labels["train"]))
+        check_class_count(path, len(names))
+        listing.classes = list(classes) if len(classes) == len(names) else names
+        if len(names) < 2:
             listing.problems.append("fewer than two classes; train_labels needs at least two values")
+
+        label_of = {name: label for label, name in enumerate(names)}
         for split, some in labels.items():
+            for name in sorted(set(some) - set(names)):
+                listing.problems.append(f"the {split} label '{name}' is unknown in training; correct it")
             rows = _Rows(path, arrays[split]["images"])
-            listing.problems += [
-                f"the {split} label '{name}' is unknown in training; correct it"
-                for name in sorted(set(some) - names)
-            ]
+            array, used_as = rows.header.member.removesuffix(".npy"), _used_as(split, labels)
             listing.items += [
-                Item(
-                    f"{rows.header.member.removesuffix('.npy')}[{row}]",
-                    numbers[name],
-                    renamed.get(split, split),
-                    partial(load, rows, row),
-                    inspects=True,
-                )
+                Item(f"{array}[{row}]", label_of[name], used_as, partial(load, rows, row), inspects=True)
                 for row, name in enumerate(some)
-                if name in numbers
+                if name in label_of
             ]
         return listing
 
-    size = f"{shape} {fit}" if is_volume else side
+    size = form if is_volume else side
     return Source(f"{path.resolve()} {size} {list(classes)}", stamp_of([path], path.parent), read)
+
+
+def _labels_by_split(
+    path: Path, arrays: dict[str, dict[str, Header]], is_volume: bool, warnings: list[str]
+) -> dict[str, list[str]]:
+    labels = {}
+    for split, parts in arrays.items():
+        if "images" not in parts:
+            continue
+        images = parts["images"]
+        if "labels" in parts:
+            _check_images(path, images, is_volume)
+            labels[split] = _labels(path, parts["labels"], images.shape[0])
+        else:
+            warnings.append(
+                f"the {images.shape[0]:,} samples of {images.member} have no labels and are ignored"
+            )
+    return labels
+
+
+def _used_as(split: str, labels: dict[str, list[str]]) -> str:
+    """Where there is no test split, validation serves as one. With neither, one is to be drawn."""
+    if labels.get("test"):
+        return split
+    if labels.get("validation"):
+        return "test" if split == "validation" else split
+    return ""
 
 
 class _Rows:
     """Reads an array's rows in rising order, so that a compressed file larger than memory can be read."""
 
     def __init__(self, path: Path, header: Header) -> None:
-        self.path, self.header, self._process = path, header, 0
+        self.path, self.header, self._is_open = path, header, False
 
     def read(self, row: int) -> np.ndarray:
         with _whole(self.path):
-            if self._process != os.getpid():  # A forked worker must not share its parent's place in the file.
+            if not self._is_open:
                 self._open()
             if self.header.fortran:
                 return np.ascontiguousarray(self._all[row])
@@ -159,23 +176,28 @@ class _Rows:
 
     def _open(self) -> None:
         with zipfile.ZipFile(self.path) as bundle:
-            self._stream, self._process = bundle.open(self.header.member), os.getpid()
+            self._stream = bundle.open(self.header.member)
         if self.header.fortran:  # Its rows are scattered.
             self._all = np.lib.format.read_array(self._stream)
         else:
             _read_header(self._stream, self.header.member)
             self._start = self._stream.tell()
+        self._is_open = True
 
 
 def _check_images(path: Path, images: Header, is_volume: bool) -> None:
-    sides, limit = images.sample_shape, MAX_VOXELS if is_volume else MAX_PIXELS
-    has_channels = is_volume and (sides[:1] in ((1,), (3,)) or images.shape[4:] > (1,))
-    if len(sides) != 2 + is_volume or not all(sides) or has_channels:
+    sides = images.sample_shape
+    dimensions, limit, unit = (3, MAX_VOXELS, "voxels") if is_volume else (2, MAX_PIXELS, "pixels")
+    is_wrong = len(sides) != dimensions or 0 in sides
+    if is_volume and not is_wrong:
+        has_channels_first = sides[0] in (1, 3)
+        is_wrong = has_channels_first or math.prod(images.shape[4:]) > 1
+    if is_wrong:
         raise UserError(f"{path}: {images.member} has the shape {images.shape}; {_SHAPES}")
     if images.shape[0] > MAX_SAMPLES or math.prod(sides) > limit:
         raise UserError(
-            f"{path}: {images.member} is past the limit of {MAX_SAMPLES:,} samples of {limit:,} "
-            f"{'voxels' if is_volume else 'pixels'}; save fewer or smaller ones"
+            f"{path}: {images.member} is past the limit of {MAX_SAMPLES:,} samples of {limit:,} {unit}; "
+            "save fewer or smaller ones"
         )
 
 
@@ -187,7 +209,8 @@ def _labels(path: Path, header: Header, count: int) -> list[str]:
     with _whole(path), zipfile.ZipFile(path) as bundle, bundle.open(header.member) as stream:
         labels = np.lib.format.read_array(stream).reshape(count, math.prod(header.shape[1:]))
     if labels.shape[1] > 1:
-        if labels.dtype.kind == "U" or not (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
+        is_binary = labels.dtype.kind != "U" and np.isin(labels, (0, 1)).all()
+        if not is_binary or (labels.sum(1) != 1).any():
             raise UserError(
                 f"{path}: {header.member} has several labels for a sample; keep one class for each"
             )

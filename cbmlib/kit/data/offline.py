@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cbmlib.kit.data.geometry import VolumeForm
 from cbmlib.kit.data.source import Item, Listing, Source
 from cbmlib.kit.data.volumes import standardise
 
@@ -33,7 +34,8 @@ def synthetic_volumes(shape: tuple[int, int, int]) -> Source:
         Item(f"synthetic {index}", index % 2, "", partial(_ellipsoid, index, shape), f"subject {index}")
         for index in range(SYNTHETIC_VOLUMES)
     ]
-    return Source(f"synthetic_volumes {shape}", 1, lambda: Listing(["small cavity", "large cavity"], items))
+    listing = Listing(["small cavity", "large cavity"], items, volume_form=VolumeForm(shape))
+    return Source(f"synthetic_volumes {shape}", 1, lambda: listing)
 
 
 def sample_photographs() -> dict[str, Path]:
@@ -43,16 +45,19 @@ def sample_photographs() -> dict[str, Path]:
         "Flower": ("sklearn", "datasets/images/flower.jpg"),
         "Temple": ("sklearn", "datasets/images/china.jpg"),
     }
-    return {
-        name: Path(spec.origin).parent / file
-        for name, (package, file) in shipped.items()
-        if (spec := find_spec(package)) and spec.origin
-    }
+    photographs = {}
+    for name, (package, file) in shipped.items():
+        spec = find_spec(package)
+        if spec and spec.origin:
+            photographs[name] = Path(spec.origin).parent / file
+    return photographs
 
 
 def _ellipsoid(index: int, shape: tuple[int, int, int]) -> np.ndarray:
     random = np.random.default_rng(index)
     points = np.stack(np.meshgrid(*[np.linspace(-1, 1, side) for side in shape], indexing="ij"), axis=-1)
-    radius = np.linalg.norm((points - random.uniform(-0.1, 0.1, 3)) / random.uniform(0.75, 0.9, 3), axis=-1)
+    centre, half_axes = random.uniform(-0.1, 0.1, 3), random.uniform(0.75, 0.9, 3)
+    radius = np.linalg.norm((points - centre) / half_axes, axis=-1)
     cavity = random.normal(0.35 + 0.15 * (index % 2), 0.05)
-    return standardise(((radius < 1) & (radius > cavity)) + random.normal(0, 0.2, shape), shape, "pad")
+    is_tissue = (radius < 1) & (radius > cavity)
+    return standardise(is_tissue + random.normal(0, 0.2, shape), shape, "pad")

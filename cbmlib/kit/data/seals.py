@@ -14,7 +14,8 @@ _ALWAYS_READ_BYTES = 32 * 2**20
 def seal(folder: Path) -> None:
     """Record the folder's files, which marks it complete."""
     files = [path for path in folder.rglob("*") if path.is_file()]
-    _write(folder, {path.relative_to(folder).as_posix(): [_checksum(path), *_status(path)] for path in files})
+    sealed = {path.relative_to(folder).as_posix(): [_checksum(path), *_status(path)] for path in files}
+    _write(folder, sealed)
 
 
 def changed_file(folder: Path) -> str | None:
@@ -25,7 +26,8 @@ def changed_file(folder: Path) -> str | None:
         present = {}
         for name, (checksum, *status) in sealed.items():
             now = _status(folder / name)
-            if (now != status or now[0] <= _ALWAYS_READ_BYTES) and _checksum(folder / name) != checksum:
+            is_small = now[0] <= _ALWAYS_READ_BYTES
+            if (is_small or now != status) and _checksum(folder / name) != checksum:
                 return name
             present[name] = [checksum, *now]
     except (FileNotFoundError, ValueError, TypeError, AttributeError):

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbmlib.kit.data.geometry import VolumeForm
 from cbmlib.kit.support.errors import UserError, raise_problems
 
 MAX_CLASSES = 30_000
 _MOST_PROBLEMS_SHOWN = 100
-# These sort first, so that the disease is the positive class of sensitivity.
-_CONTROL_LABELS = ("cn", "nc", "hc", "control", "controls", "healthy", "normal", "negative")
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 _SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -43,9 +42,19 @@ class Listing:
     items: list[Item]
     class_names: list[str] | None = None  # in words, where `classes` are codes
     problems: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)  # problems that skip_unreadable waives
     warnings: list[str] = field(default_factory=list)
+    left_out: dict[str, int] = field(default_factory=dict)  # as in `Dataset`
+    differences: list[str] = field(default_factory=list)  # as in `Dataset`
     test_share: float = 0.2
-    fit: str = "pad"  # how volumes were brought to their shape
+    volume_form: VolumeForm | None = None  # None for pictures
+    in_one_file: bool = False  # so its items are read one after another
+
+    def stamp(self, files: Iterable[Path], root: Path) -> list[object]:
+        """Return what changes whenever the listing or one of its files does."""
+        items = [(item.name, item.label, item.split, item.subject) for item in self.items]
+        told = [self.problems, self.dropped, self.warnings, self.left_out, self.differences]
+        return [stamp_of(files, root), items, self.classes, told, self.test_share]
 
 
 class Source(NamedTuple):
@@ -59,12 +68,11 @@ def check_class_count(where: object, count: int) -> None:
         raise UserError(f"{where}: {count:,} classes are past the limit of {MAX_CLASSES:,}; check the labels")
 
 
-def controls_first(names: list[str]) -> list[str]:
-    """Order classes by name or number."""
-    return sorted(
-        names,
-        key=lambda name: (folded(name) not in _CONTROL_LABELS, name.zfill(20) if name.isdigit() else name),
-    )
+def unless_skipped(faults: list[str], skip_unreadable: bool) -> list[str]:
+    """Return the problems that unreadable files are, unless the user has chosen to go without them."""
+    if skip_unreadable:
+        return []
+    return [f"{fault} (or leave it out with skip_unreadable=true)" for fault in faults]
 
 
 def refuse(name: str, problems: list[str], warnings: list[str]) -> None:
@@ -73,8 +81,8 @@ def refuse(name: str, problems: list[str], warnings: list[str]) -> None:
         raise_problems(name, problems)
     except UserError as error:
         lines = str(error).split("\n  ")[: 1 + _MOST_PROBLEMS_SHOWN]
-        if (more := len(problems) - _MOST_PROBLEMS_SHOWN) > 0:
-            lines.append(f"and {more:,} more")
+        if len(problems) > _MOST_PROBLEMS_SHOWN:
+            lines.append(f"and {len(problems) - _MOST_PROBLEMS_SHOWN:,} more")
         raise UserError("\n  ".join([*lines, *(f"warning: {warning}" for warning in warnings)])) from None
 
 
@@ -83,9 +91,9 @@ def stamp_of(paths: Iterable[Path], root: Path) -> list[object]:
     stamps: list[object] = []
     prefix = f"{root}{os.sep}"
     for path in paths:
-        name = (text := str(path)).removeprefix(prefix)
+        name = str(path).removeprefix(prefix)
         try:
-            status = os.stat(text)
+            status = os.stat(path)
             stamps.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         except OSError:
             stamps.append(name)
@@ -114,5 +122,8 @@ def folded(name: str) -> str:
 def split_named(name: str) -> str | None:
     """Return the split that `name` stands for: Train, valid, test_set, seg_test."""
     words = re.split(r"[\s_-]+", folded(name))
-    words = [word for word in words if word not in ("set", "data", "images", "seg")]
-    return next((split for split, names in _SPLIT_NAMES.items() if " ".join(words) in names), None)
+    core = " ".join(word for word in words if word not in ("set", "data", "images", "seg"))
+    for split, names in _SPLIT_NAMES.items():
+        if core in names:
+            return split
+    return None

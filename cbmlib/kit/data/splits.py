@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 SPLIT_SEED = 0
+VALIDATION_SHARE = 0.2
 
 
 def held_out(labels: Sequence[int], groups: Sequence[str], share: float, purpose: str) -> np.ndarray:
@@ -20,13 +21,20 @@ def held_out(labels: Sequence[int], groups: Sequence[str], share: float, purpose
     chosen: set[str] = set()
     for members in by_class.values():
         members.sort(key=lambda group: hashlib.sha256(f"{SPLIT_SEED} {purpose} {group}".encode()).digest())
-        chosen.update(members[: min(len(members) - 1, max(1, round(share * len(members))))])
+        count = max(1, round(share * len(members)))
+        chosen.update(members[: min(count, len(members) - 1)])  # One group always stays for training.
     return np.array([group in chosen for group in groups], dtype=bool)
+
+
+def held_for_validation(labels: Sequence[int], groups: Sequence[str]) -> np.ndarray:
+    """Mark the training samples that serve for validation where a set has no such split."""
+    return held_out(labels, groups, VALIDATION_SHARE, "validation")
 
 
 def stratified_subset(labels: np.ndarray, count: int | None) -> np.ndarray:
     """Return `count` positions that keep the shares of the classes. `labels` is sorted."""
     if count is None or count >= len(labels):
         return np.arange(len(labels))
-    rank = np.arange(len(labels)) - np.searchsorted(labels, labels)
-    return np.sort(np.argsort(rank / np.bincount(labels)[labels], kind="stable")[:count])
+    rank_in_class = np.arange(len(labels)) - np.searchsorted(labels, labels)
+    share_of_class_before = rank_in_class / np.bincount(labels)[labels]
+    return np.sort(np.argsort(share_of_class_before, kind="stable")[:count])

@@ -5,13 +5,16 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cbmlib.kit.data.folders import ignored_note, is_image, unwrap
+from cbmlib.kit.data.folders import unwrap
+from cbmlib.kit.data.images import is_image
 from cbmlib.kit.data.source import check_class_count, folded, located
+from cbmlib.kit.data.strays import MOST_DROPPED, ignored_note, strays, too_many_strays
 from cbmlib.kit.data.walking import files_below
 from cbmlib.kit.detection.boxes import VOC_CLASSES, Box, read_voc_boxes, read_yolo_boxes
 from cbmlib.kit.support.errors import UserError
@@ -25,6 +28,7 @@ class Annotated(NamedTuple):
     annotation: Path
     split: str
     read_boxes: Callable[..., list[Box]]  # given width, height and an Inspection; raises ValueError
+    fault: str = ""  # why its labels cannot be trusted
 
 
 @dataclass
@@ -33,8 +37,11 @@ class Annotations:
     classes: list[str]
     files: list[Annotated] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    protocol: str = ""  # how the split departs from the paper's
+    dropped: list[str] = field(default_factory=list)  # problems that skip_unreadable waives
+    left_out: dict[str, int] = field(default_factory=dict)
+    protocol: str = ""  # how the split departs from the usual one
     keypoint_values: int = 0  # after the box in each label row
+    with_test: "Annotations | None" = None  # the same, scored on a YAML's test images in place of val
 
 
 def voc_annotations(root: Path, encoding: str | None = None) -> Annotations:
@@ -42,20 +49,15 @@ def voc_annotations(root: Path, encoding: str | None = None) -> Annotations:
     if not any(root.glob("VOC20*")):
         root = next(root.glob("*/VOC20*"), unwrap(root)).parent
 
-    def lists(name: str) -> list[Path]:
-        return [
-            path for year in (2007, 2012) if (path := root / f"VOC{year}/ImageSets/Main/{name}.txt").is_file()
-        ]
+    def lists(name: str, years: tuple[int, ...] = (2007, 2012)) -> list[Path]:
+        paths = [root / f"VOC{year}/ImageSets/Main/{name}.txt" for year in years]
+        return [path for path in paths if path.is_file()]
 
     found = Annotations(root, VOC_CLASSES)
-    splits = {
-        "train": lists("trainval"),
-        "test": [path for path in lists("test") if "VOC2007" in path.parts[-4]],
-    }
+    splits = {"train": lists("trainval"), "test": lists("test", years=(2007,))}
     if not splits["test"]:
         splits = {"train": lists("train"), "test": lists("val")}
         found.protocol = "VOC 2007 test is absent, so the train lists are trained on and the val lists scored"
-        found.warnings.append(found.protocol)
     if not all(splits.values()):
         raise UserError(
             f"{root}: no image lists in VOC2007 or VOC2012/ImageSets/Main; unpack the archives there"
@@ -63,11 +65,10 @@ def voc_annotations(root: Path, encoding: str | None = None) -> Annotations:
     for split, paths in splits.items():
         for path in paths:
             year = path.parents[2]
-            for name in filter(None, map(str.strip, read_text(path, encoding, found.warnings).split("\n"))):
+            for name in read_text(path, encoding, found.warnings).split():
                 image, annotation = year / f"JPEGImages/{name}.jpg", year / f"Annotations/{name}.xml"
                 read = partial(read_voc_boxes, annotation, encoding=encoding)
                 found.files.append(Annotated(image, annotation, split, read))
-    _drop_repeats(found)
     return found
 
 
@@ -77,44 +78,99 @@ def yaml_annotations(path: Path, encoding: str | None = None) -> Annotations:
     typed = read_yaml(path, encoding, notes, as_typed=True)
     values = {key: value for key, value in typed.items() if value and folded(str(value)) not in _UNSET}
     classes = _class_names(path, values.get("names"), values.get("nc"))
+    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+        notes.append(f"{len(repeated)} name(s) stand for more than one class, such as '{repeated[0]}'")
     base = str(values.get("path", "."))
     root = next(filter(os.path.isdir, (located(path.parent, base), located(Path(), base))), None)
     if root is None:
         raise UserError(
             f"{path}: path '{base}' is no folder; put the data there (a download block is never run)"
         )
-    found = Annotations(root.resolve(), classes, warnings=notes)
-    found.keypoint_values = _keypoint_values(path, values.get("kpt_shape"))
-    others: list[Path] = []
-    for split, key in (("train", "train"), ("test", "val")):
-        entries = values.get(key) or values.get("validation" if key == "val" else key)
-        if not entries:
-            raise UserError(f"{path}: '{key}' is missing; name a folder of images or a .txt list")
-        for entry in entries if isinstance(entries, list) else [entries]:
-            for image in _images(path, found, str(entry), encoding, others):
-                labels = next(filter(os.path.exists, places := _label_places(image)), places[0])
-                read = partial(
-                    read_yolo_boxes,
-                    labels,
-                    len(classes),
-                    encoding=encoding,
-                    keypoint_values=found.keypoint_values,
-                )
-                found.files.append(Annotated(image, labels, split, read))
-    _drop_repeats(found)
-    _count_unmatched(found, others)
-    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
-        found.warnings.append(
-            f"{len(repeated)} name(s) stand for more than one class, such as '{repeated[0]}'"
-        )
+
+    empty = Annotations(root.resolve(), classes, warnings=notes)
+    empty.keypoint_values = _keypoint_values(path, values.get("kpt_shape"))
+    training = _with_split(empty, path, "train", values.get("train"), encoding)
+    found = _with_split(training, path, "val", values.get("val") or values.get("validation"), encoding)
     if "test" in values:
         found.warnings.append("the YAML's test images are not used: runs are scored on val")
+        with suppress(UserError):  # Exports often name a test folder that they do not hold.
+            found.with_test = _with_split(training, path, "test", values["test"], encoding)
+            found.with_test.protocol = "the YAML's val images are training images, so runs are scored on test"
     return found
+
+
+def _with_split(before: Annotations, yaml: Path, key: str, entries: Any, encoding: str | None) -> Annotations:
+    """Return a copy of `before` that also has the images of the YAML's `key`."""
+    if not entries:
+        raise UserError(f"{yaml}: '{key}' is missing; name a folder of images or a .txt list")
+    found = replace(before, warnings=list(before.warnings))
+    listed: list[Path] = []
+    others: list[Path] = []
+    for entry in entries if isinstance(entries, list) else [entries]:
+        listed += _images(yaml, found, str(entry), encoding, others)
+    if repeated := [image for image, count in Counter(listed).items() if count > 1]:
+        found.warnings.append(
+            f"{len(repeated):,} images are listed twice in a split and used once, such as {repeated[0].name}"
+        )
+
+    labels_of = {image: _label_file(image) for image in listed}
+    in_use = set(labels_of.values())
+    # classes.txt and .cache files are the labelling tools' and ultralytics' own.
+    unused = sorted(
+        path for path in set(others) - in_use if path.name != "classes.txt" and path.suffix != ".cache"
+    )
+    found.warnings += ignored_note(unused, found.root, "are neither an image nor the labels in use of one")
+    found.dropped = before.dropped + too_many_strays(key, unused, list(labels_of))
+    if unused and (unread := strays(unused, labels_of)):
+        found.left_out = before.left_out | {f"{key} files in formats that cannot be read": len(unread)}
+
+    faults = _label_faults(labels_of, unused, found.warnings)
+    split = "train" if key == "train" else "test"
+    read = partial(read_yolo_boxes, encoding=encoding, keypoint_values=found.keypoint_values)
+    found.files = before.files + [
+        Annotated(image, labels, split, partial(read, labels, len(found.classes)), faults.get(image, ""))
+        for image, labels in labels_of.items()
+    ]
+    return found
+
+
+def _label_faults(labels_of: dict[Path, Path], unused: list[Path], warnings: list[str]) -> dict[Path, str]:
+    """Find the images whose labels cannot be trusted. One with no label file is otherwise background."""
+    faults = {}
+    users = Counter(labels for labels in labels_of.values() if os.path.exists(labels))
+    unlabelled = [image for image, labels in labels_of.items() if not users[labels]]
+    for image, labels in labels_of.items():
+        if users[labels] > 1:
+            faults[image] = f"it shares {labels.name} with another image; rename one of them"
+
+    unmatched = [path for path in unused if path.suffix.lower() == ".txt"]
+    remedy = (
+        "put its labels in a .txt of its name, beside it or under labels/ in place of images/, "
+        "and leave that file empty for background"
+    )
+    if min(len(unlabelled), len(unmatched)) > MOST_DROPPED * len(labels_of):
+        reason = f"it has no label file, while {len(unmatched):,} match no image, such as {unmatched[0].name}"
+        faults |= dict.fromkeys(unlabelled, f"{reason}; {remedy}")
+    elif 2 * len(unlabelled) > len(labels_of):
+        faults |= dict.fromkeys(unlabelled, f"like most images of its split, it has no label file; {remedy}")
+    for image in unlabelled:
+        for place in _label_places(image):
+            misnamed = place.with_name(f"{image.name}{place.suffix}")
+            if os.path.exists(misnamed):
+                faults[image] = f"its label file {misnamed.name} matches no image; rename it {place.name}"
+
+    if background := [image for image in unlabelled if image not in faults]:
+        warnings.append(
+            f"{len(background):,} images have no label file and are background, such as {background[0].name}"
+        )
+    return faults
 
 
 def _class_names(path: Path, names: Any, count: Any) -> list[str]:
     stated = None if count is None else _whole_number(count)
-    check_class_count(path, max(stated or 0, len(names) if isinstance(names, (list, dict)) else 0))
+    check_class_count(path, stated or 0)
+    if isinstance(names, (list, dict)):
+        check_class_count(path, len(names))
     if isinstance(names, dict) and set(map(_whole_number, names)) == set(range(len(names))):
         names = [names[key] for key in sorted(names, key=lambda key: _whole_number(key) or 0)]
     elif names is None and stated:
@@ -128,10 +184,12 @@ def _class_names(path: Path, names: Any, count: Any) -> list[str]:
 
 
 def _keypoint_values(path: Path, shape: Any) -> int:
+    if shape is None:
+        return 0
     sizes = [_whole_number(size) or 0 for size in shape] if isinstance(shape, list) else []
-    if shape is not None and (len(sizes) != 2 or not sizes[0] or sizes[1] not in (2, 3)):
+    if len(sizes) != 2 or not sizes[0] or sizes[1] not in (2, 3):
         raise UserError(f"{path}: 'kpt_shape' should read [keypoints, 2] or [keypoints, 3]")
-    return math.prod(sizes) if sizes else 0
+    return math.prod(sizes)
 
 
 def _whole_number(value: object) -> int | None:
@@ -156,9 +214,16 @@ def _images(
         return [Path(os.path.normpath(located(source.parent, line))) for line in lines if line]
     files = files_below(source, found.warnings)
     others += [file for file in files if not is_image(file)]
-    for folder in {place.parent for place in _label_places(source / "image")} - {source}:
-        others += files_below(folder, found.warnings) if folder.is_dir() else []
+    label_folders = {place.parent for place in _label_places(source / "image")}
+    for folder in sorted(label_folders):
+        if folder != source and folder.is_dir():
+            others += files_below(folder, found.warnings)
     return list(filter(is_image, files))
+
+
+def _label_file(image: Path) -> Path:
+    places = _label_places(image)
+    return next(filter(os.path.exists, places), places[0])
 
 
 def _label_places(image: Path) -> list[Path]:
@@ -169,37 +234,3 @@ def _label_places(image: Path) -> list[Path]:
         before, after = folders[: found[-1]], folders[found[-1] + 1 :]
         places = [*(Path(*before, name, *after) for name in ("labels", "Labels")), *places]
     return [folder / f"{image.stem}{suffix}" for folder in places for suffix in (".txt", ".TXT")]
-
-
-def _drop_repeats(found: Annotations) -> None:
-    counts = Counter((file.image, file.split) for file in found.files)
-    if repeated := [image for (image, _), count in counts.items() if count > 1]:
-        found.files = list({(file.image, file.split): file for file in found.files}.values())
-        found.warnings.append(
-            f"{len(repeated):,} images are listed twice in a split and used once, such as {repeated[0].name}"
-        )
-
-
-def _count_unmatched(found: Annotations, others: list[Path]) -> None:
-    images = {file.image: file.annotation for file in found.files}
-    users = Counter(filter(os.path.exists, images.values()))
-    kinds = {
-        "images have no label file (background?)": [
-            image for image, labels in images.items() if not users[labels]
-        ],
-        "images share their label file with another": [
-            image for image, labels in images.items() if users[labels] > 1
-        ],
-    }
-    found.warnings += [
-        f"{len(some):,} {kind}, such as {some[0].name}" for kind, some in kinds.items() if some
-    ]
-    # classes.txt and .cache files are the labelling tools' and ultralytics' own.
-    unused = {
-        path
-        for path in others
-        if path not in users and path.name != "classes.txt" and path.suffix != ".cache"
-    }
-    found.warnings += ignored_note(
-        sorted(unused), found.root, "are neither an image nor the labels in use of one"
-    )

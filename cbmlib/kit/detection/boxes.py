@@ -17,7 +17,10 @@ VOC_CLASSES = [
     *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 ]
 _SLACK = 0.01  # Exported boxes often overshoot the image by a rounding error.
-_SIDEWAYS, _MIRRORED_ACROSS, _MIRRORED_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)  # EXIF orientations
+# EXIF orientations
+_SIDEWAYS = (5, 6, 7, 8)
+_MIRRORED_ACROSS = (2, 3, 6, 7)
+_MIRRORED_DOWN = (3, 4, 7, 8)
 
 
 class Box(NamedTuple):
@@ -65,15 +68,14 @@ def read_yolo_boxes(
     keypoint_values: int = 0,
 ) -> list[Box]:
     """Read rows of a class and then a box, a polygon, or a box with `keypoint_values` more numbers."""
-    inspection, boxes = inspection or Inspection(), []
-    for number, line in enumerate(_text(path, encoding, inspection).split("\n") if path.exists() else [], 1):
+    inspection = inspection or Inspection()
+    text = _text(path, encoding, inspection) if path.exists() else ""
+    boxes = []
+    for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
-        # Between spaces, a comma within a number is a decimal comma.
-        cells = re.split(
-            r"[,;]*\s[\s,;]*|;" if re.search(r"[\s;]", line.strip()) else ",", line.strip(" \t,;")
-        )
-        label, *values = _numbers(cells) or [0]
+        numbers = _numbers(_cells(line))
+        values = numbers[1:]
         if len(values) in (4, 4 + keypoint_values):
             x, y, across, down = values[:4]
             corners = (x - across / 2, y - down / 2, x + across / 2, y + down / 2)
@@ -86,12 +88,21 @@ def read_yolo_boxes(
             raise ValueError(
                 f"line {number} should read 'class x y width height'{more}, got '{line.strip()[:80]}'{hint}"
             )
+        label = numbers[0]
         if not (label.is_integer() and 0 <= label < classes):
             raise ValueError(
                 f"line {number} has the unknown class {label:g}; the YAML names 0 to {classes - 1}"
             )
         boxes.append(Box(int(label), _checked(corners, f"line {number}")))
     return _distinct(boxes, inspection)
+
+
+def _cells(line: str) -> list[str]:
+    line = line.strip()
+    if not re.search(r"[\s;]", line):
+        return line.strip(",").split(",")
+    # Between spaces or semicolons, a comma within a number is a decimal comma.
+    return re.split(r"[,;]*\s[\s,;]*|;", line.strip(" \t,;"))
 
 
 def _text(path: Path, encoding: str | None, inspection: Inspection) -> str:
@@ -104,8 +115,13 @@ def _text(path: Path, encoding: str | None, inspection: Inspection) -> str:
 
 def _numbers(cells: list[str]) -> list[float]:
     """Return nothing unless every cell is a finite number."""
-    numbers = [number for cell in cells if (number := number_in(cell)) is not None and math.isfinite(number)]
-    return numbers if len(numbers) == len(cells) else []
+    numbers = []
+    for cell in cells:
+        number = number_in(cell)
+        if number is None or not math.isfinite(number):
+            return []
+        numbers.append(number)
+    return numbers
 
 
 def _frame(
@@ -115,18 +131,17 @@ def _frame(
     stated = _numbers([root.findtext(f"size/{side}", "") for side in ("width", "height")])
     has_size = bool(stated) and min(stated) > 0
     across, down = stated if has_size else (width, height)
-    upright, sideways = (
-        math.isclose(across / down, ratio, rel_tol=_SLACK) for ratio in (width / height, height / width)
-    )
-    turn = inspection.orientation if sideways and not upright and inspection.orientation in _SIDEWAYS else 1
+    upright = math.isclose(across / down, width / height, rel_tol=_SLACK)
+    sideways = math.isclose(across / down, height / width, rel_tol=_SLACK)
+    is_turned_sideways = inspection.orientation in _SIDEWAYS
+    turn = inspection.orientation if is_turned_sideways and sideways and not upright else 1
     if not upright and turn == 1:
         raise ValueError(
             f"it is for a picture of {across:g}x{down:g}, but the picture has {width}x{height}; "
             "correct its size, or restore the picture"
         )
-    if inspection.orientation != 1 and not (
-        has_size and inspection.orientation in _SIDEWAYS and upright != sideways
-    ):
+    size_tells_the_turn = has_size and is_turned_sideways and upright != sideways
+    if inspection.orientation != 1 and not size_tells_the_turn:
         inspection.notes.append(
             "are turned by EXIF, and their boxes are taken as drawn on the turned picture"
         )

@@ -1,9 +1,6 @@
 """A checked detection set. Its index lies in the cache; the images stay where they are, unwritten."""
 
 import json
-import os
-from collections import defaultdict
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +10,17 @@ from PIL import Image
 from cbmlib.kit.data.cache import INDEX, cached_folder
 from cbmlib.kit.data.catalog import Entry, check_complete, find_folder
 from cbmlib.kit.data.images import open_image, to_square
-from cbmlib.kit.data.inspection import FULL_RANGE, Inspection, Levels, common_levels, counted_notes
-from cbmlib.kit.data.parallel import map_rows
-from cbmlib.kit.data.source import refuse, stamp_of
-from cbmlib.kit.detection.annotations import Annotated, Annotations, voc_annotations, yaml_annotations
+from cbmlib.kit.data.inspection import Inspection
+from cbmlib.kit.data.scale import Levels
+from cbmlib.kit.data.soundness import left_out_text
+from cbmlib.kit.data.source import stamp_of
+from cbmlib.kit.data.subjects import finds_subjects_in_paths
+from cbmlib.kit.detection.annotations import Annotations, voc_annotations, yaml_annotations
 from cbmlib.kit.detection.boxes import Box
+from cbmlib.kit.detection.checking import check_annotations
 from cbmlib.kit.detection.shapes import draw_shapes
-from cbmlib.kit.support.files import digest_of, file_digest, write_text
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.files import file_digest, write_text
 from cbmlib.kit.support.settings import Recipe, Resources
 
 _CROP_SIDE = 32
@@ -31,9 +32,13 @@ class Sample(NamedTuple):
     height: int
     boxes: list[Box]
     levels: Levels | None = None  # the set's scale for pictures of over 8 bits
+    digest: str = ""  # the start of the file's hash when it was checked
 
     def picture(self) -> Image.Image:
-        return open_image(Path(self.path), Inspection(self.levels or {}))
+        path = Path(self.path)
+        if not path.is_file() or not file_digest(path).startswith(self.digest):
+            raise UserError(f"{path} has changed since this run began; run the command again")
+        return open_image(path, Inspection(self.levels or {}, lenient=True))
 
 
 class DetectionSet:
@@ -44,29 +49,24 @@ class DetectionSet:
         self.classes: list[str] = index["classes"]
         self.class_names = self.classes
         self.warnings: list[str] = index["warnings"]
-        self.left_out: dict[str, int] = index.get("left_out", {})  # a phrase, and how many it holds for
+        self.left_out: dict[str, int] = index["left_out"]  # as in `Dataset`
+        self.differences: list[str] = index["differences"]  # as in `Dataset`
         self.protocol: str = index["protocol"]
-        self._samples = {
-            split: [
-                Sample(
-                    path,
-                    width,
-                    height,
-                    [Box(label, tuple(corners), hard) for label, corners, hard in boxes],
-                    index.get("levels"),
-                )
-                for _, boxes, path, width, height in rows
-            ]
-            for split, rows in index["samples"].items()
-        }
+        # For `reading.read_picture`.
+        self.reading = {"kind": "images", "levels": index["levels"], "lenient": index["lenient"]}
+        self._samples: dict[str, list[Sample]] = {"train": [], "test": []}
+        for split, rows in index["samples"].items():
+            for digest, stored_boxes, path, width, height in rows:
+                boxes = [Box(label, tuple(corners), difficult) for label, corners, difficult in stored_boxes]
+                self._samples[split].append(Sample(path, width, height, boxes, index["levels"], digest))
 
     def count(self, split: str) -> int:
         return len(self._samples[split])
 
     def summary(self) -> str:
-        objects = sum(len(sample.boxes) for samples in self._samples.values() for sample in samples)
+        objects = sum(len(sample.boxes) for sample in self._samples["train"] + self._samples["test"])
         counts = f"{self.count('train'):,} train, {self.count('test'):,} test"
-        return f"{len(self.classes)} classes, {counts}, {objects:,} objects"
+        return f"{len(self.classes)} classes, {counts}, {objects:,} objects{left_out_text(self.left_out)}"
 
     def split(self, name: str, recipe: Recipe) -> list[Sample]:
         """Return a split in the order of its content hashes, which makes any start of it a fair subset."""
@@ -80,11 +80,13 @@ class DetectionSet:
 
     def mean_crops(self, recipe: Recipe) -> np.ndarray:
         """Return the mean picture of each class's objects; a class with none gets the mean of the rest."""
-        sums, counts = np.zeros((len(self.classes), _CROP_SIDE, _CROP_SIDE, 3)), np.zeros(len(self.classes))
+        sums = np.zeros((len(self.classes), _CROP_SIDE, _CROP_SIDE, 3))
+        counts = np.zeros(len(self.classes))
         for sample in self.split("train", recipe):
             picture = self.picture(sample)
+            width, height = picture.size
             for box in sample.boxes:
-                region: Any = tuple(np.multiply(box.corners, picture.size * 2))
+                region: Any = tuple(np.multiply(box.corners, (width, height, width, height)))
                 sums[box.label] += np.asarray(picture.resize((_CROP_SIDE, _CROP_SIDE), box=region))
                 counts[box.label] += 1
         sums[counts > 0] /= counts[counts > 0, None, None, None]
@@ -96,102 +98,48 @@ def prepare_detection(
     entry: Entry, recipe: Recipe, resources: Resources, data: Path, cache: Path
 ) -> DetectionSet:
     """Find and check a detection set, naming every bad file at once."""
-    if entry.name == "voc":
-        found = voc_annotations(find_folder(entry, data).resolve(), resources.encoding)
+    if entry.path or entry.name == "voc":
+        found = _annotations(entry, resources, data)
     else:
-        found = yaml_annotations(
-            entry.path or cached_folder(cache, "shapes", 1, _draw) / "shapes.yaml", resources.encoding
-        )
+        found = yaml_annotations(cached_folder(cache, "shapes", 1, draw_shapes) / "shapes.yaml")
+    as_distributed = entry.path is None
+    by_subject = not as_distributed and finds_subjects_in_paths(resources)
 
     def build(folder: Path) -> None:
-        write_text(
-            folder / INDEX,
-            json.dumps(_index(found, str(entry.path or entry.label), resources.skip_unreadable)),
-        )
+        name = str(entry.path or entry.label)
+        index = check_annotations(found, name, resources.skip_unreadable, as_distributed, by_subject)
+        write_text(folder / INDEX, json.dumps(index))
 
-    files = stamp_of((path for file in found.files for path in (file.image, file.annotation)), found.root)
-    reading = [found.keypoint_values, resources.encoding, resources.skip_unreadable]
-    stamp = [files, [file.split for file in found.files], found.classes, found.warnings, reading]
+    stamp = [_stamp(found), resources.encoding, resources.skip_unreadable, as_distributed, by_subject]
     dataset = DetectionSet(cached_folder(cache, f"{found.root} {entry.name}", stamp, build))
-    if shortfall := check_complete(
-        entry, (len(dataset.classes), dataset.count("train"), dataset.count("test")), resources
-    ):
+    size = (len(dataset.classes), dataset.count("train"), dataset.count("test"))
+    if shortfall := check_complete(entry, size, resources):
         dataset.warnings.append(shortfall)
     return dataset
 
 
-def _draw(folder: Path) -> None:
-    draw_shapes(folder)
-    write_text(folder / INDEX, "{}")
+def count_detection_samples(
+    entry: Entry, recipe: Recipe, resources: Resources, data: Path
+) -> tuple[int, int]:
+    """Return how many training and test images are listed. None is read, and nothing is written."""
+    if not entry.path:
+        return entry.size[1], entry.size[2]
+    splits = [file.split for file in _annotations(entry, resources, data).files]
+    return splits.count("train"), splits.count("test")
 
 
-class _Checked(NamedTuple):
-    row: tuple[Any, ...] | None  # digest, boxes, path, width and height
-    fault: str
-    inspection: Inspection
+def _annotations(entry: Entry, resources: Resources, data: Path) -> Annotations:
+    if entry.path:
+        return yaml_annotations(entry.path, resources.encoding)
+    return voc_annotations(find_folder(entry, data).resolve(), resources.encoding)
 
 
-def _check(file: Annotated, root: Path) -> _Checked:
-    reading, inspection = file.image, Inspection()
-    try:
-        size, digest = open_image(file.image, inspection).size, file_digest(file.image)[:16]
-        reading = file.annotation
-        return _Checked((digest, file.read_boxes(*size, inspection), str(file.image), *size), "", inspection)
-    except (ValueError, OSError) as error:
-        reason = "the file is missing" if isinstance(error, FileNotFoundError) else str(error)
-        return _Checked(
-            None, f"{os.path.relpath(reading, root)}: {reason.removeprefix(f'{reading}: ')}", Inspection()
-        )
-
-
-def _index(found: Annotations, name: str, skip_unreadable: bool) -> dict[str, Any]:
-    files, label = found.files, f"Checking {Path(name).name}"
-    checked = map_rows(lambda row: _check(files[row], found.root), range(len(files)), label)
-    samples = {
-        split: sorted(
-            one.row for file, one in zip(files, checked, strict=True) if one.row and file.split == split
-        )
-        for split in ("train", "test")
-    }
-    problems, warnings = [one.fault for one in checked if one.fault], list(found.warnings)
-    if skip_unreadable:
-        problems, warnings = [], warnings + [f"skipped {problem}" for problem in problems]
-    for split, rows in samples.items():
-        if not problems and not any(not box.difficult for row in rows for box in row[1]):
-            problems.append(
-                f"the {split} images have no labelled object; put each one's labels in a .txt of its name, "
-                "beside it or under labels/ in place of images/"
-            )
-    refuse(name, problems, warnings)
-
-    levels = common_levels(one.inspection.span for one in checked)
-    names = [os.path.relpath(file.image, found.root) for file in files]
-    warnings += counted_notes(names, [one.inspection for one in checked], levels) + _copies(samples)
-    content = {split: [row[:2] for row in rows] for split, rows in samples.items()}
-    # The digests are of files, so a scale of the set's own has to be named beside them.
-    scales = [[kind, *scale] for kind, scale in levels.items() if scale != FULL_RANGE[kind]]
-    return {
-        "fingerprint": digest_of([found.classes, content, *scales]),
-        "classes": found.classes,
-        "warnings": warnings,
-        "protocol": found.protocol,
-        "levels": levels,
-        "samples": samples,
-    }
-
-
-def _copies(samples: dict[str, list[tuple[Any, ...]]]) -> list[str]:
-    """Count the same picture on both sides of the split, twice on one side, and with different boxes."""
-    train, test = ({row[0]: row[2] for row in samples[split]} for split in ("train", "test"))
-    versions = defaultdict(set)
-    for digest, boxes, *_ in samples["train"] + samples["test"]:
-        versions[digest].add(frozenset(boxes))
-    paths = train | test
-    kinds = {
-        "held-out picture(s) also appear in the training set": [test[key] for key in test if key in train],
-        "picture(s) have copies with other boxes": [paths[key] for key in paths if len(versions[key]) > 1],
-        "picture(s) repeat another of their split, and count again": [
-            row[2] for rows in samples.values() for before, row in pairwise(rows) if row[0] == before[0]
-        ],
-    }
-    return [f"{len(some):,} {kind}, such as {Path(some[0]).name}" for kind, some in kinds.items() if some]
+def _stamp(found: Annotations) -> list[object]:
+    """Return what changes whenever the listing or one of its files does."""
+    return [
+        stamp_of((file.image for file in found.files), found.root),
+        stamp_of((file.annotation for file in found.files), found.root),
+        [(file.split, file.fault) for file in found.files],
+        [found.classes, found.keypoint_values, found.warnings, found.dropped, found.left_out],
+        _stamp(found.with_test) if found.with_test else None,
+    ]

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 
 _MAKE_VARIABLE = re.compile(
     r"(?<![\w/.'-])(?P<name>PROFILE|DATASETS|DATA|RESULTS|MODELS|REGIMES|SEEDS|PARAMS|SET|JOBS|EXECUTOR|FORCE"
-    r"|SEARCH|SWEEP|BASELINE|HOURS|UNTIL_EPOCH|KEEP_MODELS)(?![\w/])(?:=(?P<value>\w+))?(?: \(--[\w-]+\))?"
+    r"|SEARCH|SWEEP|BASELINE|HOURS|UNTIL_EPOCH|KEEP_MODELS|DRY_RUN|SKIP_UNREADABLE)"
+    r"(?![\w/])(?:=(?P<value>\w+|"
+    r'"[^"]*"))?(?: \(--[\w-]+\))?'
 )
+_SWITCHES = ("force", "search", "keep_models", "dry_run", "skip_unreadable")
 
 
 class UserError(ValueError):
@@ -15,35 +18,43 @@ class UserError(ValueError):
 
     def _render_traceback_(self) -> list[str]:
         """Return what a notebook shows in place of the traceback."""
-        return [_MAKE_VARIABLE.sub(_as_notebook_parameter, str(self))]
+        return [in_notebook_words(str(self))]
+
+
+def in_notebook_words(text: str) -> str:
+    """Reword advice about Make's variables, such as PROFILE=cpu, for a notebook's parameters."""
+    return _MAKE_VARIABLE.sub(_as_notebook_parameter, text)
 
 
 def _as_notebook_parameter(variable: re.Match[str]) -> str:
-    name, value = "settings" if variable["name"] == "SET" else variable["name"].lower(), variable["value"]
+    name = "settings" if variable["name"] == "SET" else variable["name"].lower()
+    value = variable["value"]
     if value is None:
         return f"`{name}`"
-    if name in ("force", "search", "keep_models"):
+    if name in _SWITCHES:
         return f"`{name} = True`"
-    return f"`{name} = {value}`" if value.isdigit() else f'`{name} = "{value}"`'
+    if value.isdigit() or value.startswith('"'):
+        return f"`{name} = {value}`"
+    return f'`{name} = "{value}"`'
 
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UserError:
     """Return the error for an unknown name, with the nearest valid one."""
-    names = sorted(valid)
-
-    def likeness(candidate: str) -> float:
-        matcher = SequenceMatcher(None, candidate.lower(), str(name).lower()[:100])
-        # The second ignores order, and so finds swapped letters.
-        return 0.8 * matcher.ratio() + 0.2 * matcher.quick_ratio()
-
-    nearest = max(names, key=likeness, default="")
-    close = len(names) >= 30 or likeness(nearest) >= 0.6
-    remedy = f"did you mean '{nearest}'?" if close else f"choose from {', '.join(names)}"
-    return UserError(f"{where + ': ' if where else ''}unknown {kind} '{name}'; {remedy}")
+    names, typed = sorted(valid), str(name).lower()[:100]
+    spellings = {valid_name.lower(): valid_name for valid_name in names}
+    too_many_to_list = len(names) >= 30
+    close = get_close_matches(typed, spellings, cutoff=0 if too_many_to_list else 0.6)
+    with_letters_swapped = [match for match in close if sorted(match) == sorted(typed)]
+    if close:
+        remedy = f"did you mean '{spellings[(with_letters_swapped or close)[0]]}'?"
+    else:
+        remedy = f"choose from {', '.join(names)}"
+    place = f"{where}: " if where else ""
+    return UserError(f"{place}unknown {kind} '{name}'; {remedy}")
 
 
 def raise_problems(subject: object, problems: list[str]) -> None:
     """Raise one error that lists every problem, if there is any."""
     if problems:
-        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
+        count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
         raise UserError("\n  ".join([f"{subject}: {count}", *problems]))

@@ -17,7 +17,10 @@ from pydantic import (
 
 from cbmlib.kit.support.errors import UserError, unknown
 
-MAX_EPOCHS, MAX_SIDE, MAX_VOLUME_SIDE, MAX_WIDTH = 100_000, 4096, 512, 16
+MAX_EPOCHS = 100_000
+MAX_SIDE = 4096
+MAX_VOLUME_SIDE = 512
+MAX_WIDTH = 16
 
 Epochs = Annotated[int, Field(gt=0, le=MAX_EPOCHS)]
 VolumeSide = Annotated[int, Field(gt=0, le=MAX_VOLUME_SIDE)]
@@ -67,7 +70,8 @@ class Settings(BaseModel):
             reason = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
             reason = reason.split(", unable to")[0]
             got = "" if fault["type"] == "missing" else f", got {values.get(name)!r}"
-            raise UserError(f"{where + ': ' if where else ''}{prefix}{name} {reason}{got}") from None
+            place = f"{where}: " if where else ""
+            raise UserError(f"{place}{prefix}{name} {reason}{got}") from None
 
 
 class Recipe(Settings):
@@ -81,9 +85,11 @@ class Recipe(Settings):
     side: Annotated[int, Field(ge=8, le=MAX_SIDE)] = 32
     volume_shape: tuple[VolumeSide, VolumeSide, VolumeSide] = (96, 112, 96)
     volume_fit: Literal["pad", "resize"] = "pad"
+    volume_spacing: Positive | None = None
     train_images: PositiveInt | None = None
     test_images: PositiveInt | None = None
     evaluate_on: Literal["test", "validation"] = "test"
+    hold_out_validation: bool = False
     label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
     augmentation: Literal["none", "crop_flip", "randaugment", "resized_crop", "rigid", "yolo"] = "none"
 
@@ -119,6 +125,8 @@ class Recipe(Settings):
         "probe_batch_size": 512,
         "probe_rate": 0.1,
         "probe_views": None,
+        "volume_spacing": None,
+        "hold_out_validation": False,
     }
 
     @property
@@ -144,4 +152,8 @@ class Resources(Settings):
     skip_unreadable: bool = False
     complete_data: bool = False
     encoding: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    subject_column: str | None = None
+    image_folder: str | None = None
     tensorboard: bool = False

@@ -12,10 +12,12 @@ SEPARATORS = ",;\t|"
 
 def rows_of(text: str, separator: str, where: object) -> Iterator[tuple[int, list[str]]]:
     """Yield the rows that are not empty, each with the line on which it starts."""
-    reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 1
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    line = 1
     try:
-        for cells in reader:
-            if any(cells := [_plain(cell) for cell in cells]):
+        for typed in reader:
+            cells = [_plain(cell) for cell in typed]
+            if any(cells):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

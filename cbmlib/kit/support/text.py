@@ -1,105 +1,65 @@
 """Reading text files as editors and spreadsheets save them."""
 
-import codecs
 import re
-import sys
-from contextlib import suppress
-from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import chardet
 import yaml
 
 from cbmlib.kit.support.errors import UserError
 
 MAX_TEXT_BYTES = 256_000_000
-MAX_YAML_BYTES, MAX_YAML_VALUES, MAX_YAML_DEPTH = 1_000_000, 100_000, 32
+MAX_YAML_BYTES = 1_000_000
+MAX_YAML_VALUES = 100_000
+MAX_YAML_DEPTH = 32
 
-# Rare code pages among the candidates spoil the guess for short files in usual ones.
-_USUAL_ENCODINGS = (
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *(f"cp{number}" for number in (*range(1250, 1259), 850, 866, 874, 932, 949)),
-    *("gb18030", "big5hkscs", "euc-jp", "koi8-r", "iso8859-2", "mac-roman"),
-)
-_TELLING_WORD = re.compile(rb"[\0-\x7f]{0,6}(?:[\x80-\xff]+[\0-\x7f]{0,6})+")
-_SHARED_BYTES = bytes(range(128)) + "‘’“”–—…°µ\N{NO-BREAK SPACE}".encode("cp1252")
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _TAG = "tag:yaml.org,2002:"
 
 
 def read_text(
     path: Path, encoding: str | None = None, notes: list[str] | None = None, limit: int = MAX_TEXT_BYTES
 ) -> str:
-    """Read Unicode as what it is, and anything else in `encoding`, or else in a guessed code page.
+    """Read `path` in `encoding`, or else in the one that chardet finds. A guess is added to `notes`."""
+    raw = _read_bytes(path, limit)
+    used = (
+        encoding
+        or chardet.detect(
+            raw, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=limit, prefer_superset=True
+        )["encoding"]
+    )
+    if used is None:
+        raise UserError(f"{path}: not a text file; save it as UTF-8 text")
+    try:
+        text = raw.decode(used)
+    except LookupError:
+        raise UserError(f"encoding '{used}' is unknown; name one such as cp1252 or shift_jis") from None
+    except UnicodeError:
+        raise UserError(f"{path}: not text in {used}; save it as UTF-8, or set its encoding") from None
 
-    A guess is added to `notes`, or without them is printed as a warning.
-    """
-    if encoding:
-        _check_encoding(encoding)
+    is_certain = encoding or text.isascii() or used.lower().startswith("utf")
+    if notes is not None and not is_certain:
+        notes.append(
+            f"{path.name}: its encoding was guessed to be {used}; "
+            "if names come out wrong, set encoding or save it as UTF-8"
+        )
+    text = text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "").replace("\N{NO-BREAK SPACE}", " ")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\N{SUBSTITUTE}")
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
+    too_large = f"{path}: larger than the limit of {limit:,} bytes; check that it is the file meant"
     try:
         size = path.stat().st_size if path.is_file() else limit  # A pipe has none.
+        if size > limit:
+            raise UserError(too_large)
         with path.open("rb") as file:
-            raw = file.read(size + 1) if size <= limit else None
+            raw = file.read(size + 1)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; check the path") from None
-    if raw is None or len(raw) > limit:
-        raise UserError(f"{path}: larger than the limit of {limit:,} bytes; check that it is the file meant")
-    text = _decode(raw, path, encoding, notes)
-    if "\0" in text:
-        raise UserError(f"{path}: not a text file; save it as UTF-8 text")
-    text = text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "").replace("\N{NO-BREAK SPACE}", " ")
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-
-
-def _check_encoding(encoding: str) -> None:
-    try:
-        "a".encode(encoding)
-    except (LookupError, ValueError):
-        raise UserError(f"encoding '{encoding}' is unknown; name one such as cp1252 or shift_jis") from None
-
-
-def _decode(raw: bytes, path: Path, encoding: str | None, notes: list[str] | None) -> str:
-    if b"\0" not in raw:
-        with suppress(UnicodeDecodeError):
-            return raw.decode()
-    marked = raw.startswith(_WIDE_MARKS)
-    guessed = not (encoding or marked)
-    if marked or not encoding:
-        encoding = _detect(raw)
-    if not encoding:
-        raise UserError(f"{path}: not a text file; save it as UTF-8 text")
-    try:
-        text = raw.decode(encoding)
-    except UnicodeError:
-        raise UserError(f"{path}: not text in {encoding}; save it as UTF-8, or set its encoding") from None
-    if guessed:
-        words = (word[0] for word in re.finditer(r"[^\s,;\"'\[\]<>]+", text) if not word[0].isascii())
-        example = f", which gives '{word[:40]}'" if (word := next(words, "")) else ""
-        note = (
-            f"{path.name}: its encoding was guessed to be {encoding}{example}; "
-            "if that is wrong, set encoding or save it as UTF-8"
-        )
-        (_warn_once if notes is None else notes.append)(note)
-    return text
-
-
-def _detect(raw: bytes) -> str | None:
-    import chardet
-
-    # Paths and numbers would drown the few words that tell the code page. A file with no such word has
-    # only the quotes, dashes and signs that all of Windows' code pages share.
-    words = b" ".join(word[0] for word in islice(_TELLING_WORD.finditer(raw), 5000))
-    telling = raw if b"\0" in raw else words if words.translate(None, _SHARED_BYTES) else b""
-    found = chardet.detect(
-        telling, include_encodings=_USUAL_ENCODINGS, prefer_superset=True, empty_input_encoding="cp1252"
-    )
-    return found["encoding"]
-
-
-@cache
-def _warn_once(note: str) -> None:
-    print(f"warning: {note}", file=sys.stderr, flush=True)
+    if len(raw) > limit:
+        raise UserError(too_large)
+    return raw
 
 
 class _Extent(NamedTuple):
@@ -116,10 +76,13 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._extents: dict[int, _Extent] = {}
-        self._depth = self._values = self._characters = 0
+        self._depth = 0
+        self._values = 0
+        self._characters = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, values, characters = self.peek_event(), self._values, self._characters
+        event = self.peek_event()
+        values_before, characters_before = self._values, self._characters
         self._depth += 1
         self._check(self._depth, event)
         node: Any = super().compose_node(parent, index)
@@ -128,12 +91,13 @@ class _Loader(yaml.SafeLoader):
             if id(node) not in self._extents:
                 raise _fault("an alias refers to the value that holds it; write the value out", event)
             extent = self._extents[id(node)]
-            self._values, self._characters = values + extent.values, characters + extent.characters
+            self._values += extent.values
+            self._characters += extent.characters
         else:
             self._values += 1
             self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
             depth = 1 + max((self._extents[id(child)].depth for child in _children(node)), default=0)
-            extent = _Extent(self._values - values, self._characters - characters, depth)
+            extent = _Extent(self._values - values_before, self._characters - characters_before, depth)
             self._extents[id(node)] = extent
         self._check(self._depth + extent.depth, event)
         return node
