@@ -1,6 +1,8 @@
 """Curriculum by Masking and self-paced learning. Everything exported here needs torch alone."""
 
-from cbmlib.masking import SaliencyMasker, gradient_magnitude, mask_patches, patch_saliency
+from cbmlib.masking import SaliencyMasker, mask_patches
+from cbmlib.recommendation import RECOMMENDED, recommended
+from cbmlib.saliency import gradient_magnitude, patch_saliency
 from cbmlib.schedules import SCHEDULES, schedule
 from cbmlib.selfpaced import (
     FrozenTeacher,
@@ -15,6 +17,21 @@ from cbmlib.transforms import MaskTransform
 
 __version__ = "0.3.0"
 
-__all__ = ["MaskTransform", "SaliencyMasker", "gradient_magnitude", "mask_patches", "patch_saliency"]
-__all__ += ["SCHEDULES", "schedule", "age_schedule", "quantile_age", "FrozenTeacher"]
-__all__ += ["paced_distillation_loss", "paced_loss", "self_paced_regularizer", "self_paced_weights"]
+__all__ = [
+    "RECOMMENDED",
+    "SCHEDULES",
+    "FrozenTeacher",
+    "MaskTransform",
+    "SaliencyMasker",
+    "age_schedule",
+    "gradient_magnitude",
+    "mask_patches",
+    "paced_distillation_loss",
+    "paced_loss",
+    "patch_saliency",
+    "quantile_age",
+    "recommended",
+    "schedule",
+    "self_paced_regularizer",
+    "self_paced_weights",
+]

@@ -26,7 +26,8 @@ def check_number(name: str, value: object, low: float, high: float = math.inf) -
 
 
 def check_positive(name: str, value: object) -> float:
-    if (number := check_number(name, value, 0)) == 0:
+    number = check_number(name, value, 0)
+    if number == 0:
         raise ValueError(f"{name} must be a number above 0, got {value!r}")
     return number
 
@@ -56,12 +57,25 @@ def check_all(valid: Tensor, message: str) -> None:
             raise ValueError(str(error)) from None
 
 
-def check_grid(grid: object, images: Tensor) -> tuple[int, ...]:
-    """Return one patch count per spatial axis of `images`."""
+def check_images(images: Tensor) -> None:
     check_tensor("images", images)
     if images.ndim not in (4, 5) or 0 in images.shape[1:]:
         got = f"got {tuple(images.shape)}; for one image pass image[None], or use MaskTransform"
         raise ValueError(f"images must have shape (B, C, H, W) or (B, C, D, H, W), {got}")
+
+
+def check_channels_first(images: Tensor) -> None:
+    """Refuse a batch that ends in what looks like colours, and has too many channels for a picture."""
+    if images.shape[-1] in (1, 3, 4) and images.shape[1] > 4:
+        raise ValueError(
+            f"an image must be (C, H, W) or (C, D, H, W), and {tuple(images.shape[1:])} seems to have its "
+            "channels last: move them to the front"
+        )
+
+
+def check_grid(grid: object, images: Tensor) -> tuple[int, ...]:
+    """Return one patch count per spatial axis of `images`."""
+    check_images(images)
     sides = images.shape[2:]
     counts = grid if isinstance(grid, (tuple, list)) else [grid] * len(sides)
     if len(counts) != len(sides):

@@ -32,6 +32,8 @@ class MaskTransform(SaliencyMasker):
             raise TypeError(f"image must be a torch.Tensor, got {type(image).__name__}: {remedy}")
         shape = tuple(image.shape)
         batch = len(shape) == 4 and shape[1] in (1, 3) and isinstance(self.grid, int)
+        if self.fit_grid and shape[0] <= 4:
+            batch = False
         if len(shape) not in (3, 4) or batch or shape[-1] in (1, 3, 4) and shape[0] > 4:
             remedy = "use SaliencyMasker for a batch, and a grid of three numbers for a thin volume"
             raise ValueError(f"image must be (C, H, W) or (C, D, H, W), got {shape}: {remedy}")

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from cbmlib import schedules
 from cbmlib._checks import check_integer
-from cbmlib.masking import Grid, SaliencyMasker, hidden_count
+from cbmlib._grid import Grid
+from cbmlib.masking import SaliencyMasker, hidden_count
 from cbmlib.transforms import IMAGE_KEYS
 
 

@@ -1,5 +1,6 @@
 """Curriculum by Masking (Jarcă, Croitoru and Ionescu, 2024)."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from cbmlib.kit.regimes.base import Context
 from cbmlib.kit.regimes.occlusion import Occlusion
 from cbmlib.kit.support.errors import unknown
 from cbmlib.kit.support.settings import Settings, Share
-from cbmlib.masking import SaliencyMasker, hidden_count
+from cbmlib.masking import SaliencyMasker, idle_reason
 from cbmlib.schedules import SCHEDULES, schedule
 
 
@@ -22,9 +23,12 @@ class ScheduleOptions(Settings):
     @field_validator("schedule")
     @classmethod
     def _known_schedule(cls, value: Any) -> Any:
-        if isinstance(value, str) and (value := value.strip().lower()) not in SCHEDULES:
-            raise ValueError(f"names an {unknown('schedule', value, SCHEDULES)}")
-        return value
+        if not isinstance(value, str):
+            return value
+        name = value.strip().lower()
+        if name not in SCHEDULES:
+            raise ValueError(f"names an {unknown('schedule', name, SCHEDULES)}")
+        return name
 
     def ratios(self, epochs: int) -> list[float]:
         return schedule(self.schedule, epochs, self.max_ratio, self.period)
@@ -68,32 +72,40 @@ class CBM(Occlusion):
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
         self.axes = len(context.shape)
-        grid = (options.grid,) * self.axes if isinstance(options.grid, int) else options.grid
-        if len(grid) != self.axes or any(n > side for n, side in zip(grid, context.shape, strict=True)):
-            raise ValueError(f"cbm.grid {options.grid} does not fit images of {context.shape}; lower it")
+        self.grid = self.grid_for(options, context.shape)
+        self.ratios = options.ratios(context.recipe.epochs)
+        # The masker refuses ratios too low to hide a patch. The kit says so itself, before training.
+        idle = idle_reason(math.prod(self.grid), self.ratios)
         self.masker = SaliencyMasker(
-            options.ratios(context.recipe.epochs),
-            grid,
+            [0.0] * len(self.ratios) if idle else self.ratios,
+            self.grid,
             saliency=options.saliency,
             replacement=options.replacement,
             shift=options.shift,
             random_count=options.random_count,
             saliency_cap=options.saliency_cap,
         ).to(context.device)
+        self.masker.set_epoch(0)
+
+    @classmethod
+    def grid_for(cls, options: Options, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the number of patches along each axis of images of this `shape`."""
+        grid = (options.grid,) * len(shape) if isinstance(options.grid, int) else options.grid
+        if len(grid) != len(shape) or any(count > side for count, side in zip(grid, shape, strict=True)):
+            raise ValueError(f"{cls.name}.grid {options.grid} does not fit images of {shape}; lower it")
+        return grid
 
     @classmethod
     def unused_options(cls, options: Mapping[str, Any]) -> set[str]:
-        if cls is not CBM:  # A subclass may put any option to another use.
+        if cls.name not in ("cbm", "recommended"):  # Another subclass may put any option to another use.
             return set()
-        return unused_schedule_options(options) | (
-            {"falling"} if options.get("schedule") == "constant" else set()
-        )
+        unused = unused_schedule_options(options)
+        if options.get("schedule") == "constant":
+            unused.add("falling")
+        return unused
 
     def idle_reason(self) -> str | None:
-        patches, most = self.masker.patches(self.axes), max(self.masker.ratios)
-        if hidden_count(patches, most):
-            return None
-        return f"a ratio of at most {most:g} hides none of {patches} patches"
+        return idle_reason(math.prod(self.grid), self.ratios)
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
@@ -107,5 +119,6 @@ class CBM(Occlusion):
         return masked
 
     def applied(self) -> dict[str, float]:
+        # With a random count or a cap, an image loses at most `hidden_patches`.
         hidden = float(self.masker.hidden_counts[self.axes - 2])
-        return {"ratio": self.masker.ratio, "hidden_patches": hidden} | super().applied()
+        return {"ratio": self.ratios[self.masker.epoch], "hidden_patches": hidden} | super().applied()
