@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from cbmlib.kit.data.images import open_image
+from cbmlib.kit.inference.model_file import read_description
 from cbmlib.kit.inference.samples import Input, find_inputs, read_inputs
-from cbmlib.kit.inference.saved import SavedModel, load_model, read_description
+from cbmlib.kit.inference.saved import SavedModel, load_model
 from cbmlib.kit.support.errors import raise_problems
 
 Paths = Iterable[str | Path]

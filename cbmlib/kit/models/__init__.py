@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from torch import nn
 
+from cbmlib.kit.models.normalisation import HALF, Renormalise
 from cbmlib.kit.support.errors import unknown
 from cbmlib.kit.support.settings import Recipe
 
@@ -36,8 +37,10 @@ LABELS = {
     "vit_mini": "ViT-mini",
     "mae_vit_b16": "MAE ViT-B/16",
     "mae_vit_mini": "MAE ViT-mini",
-    **{name: f"3-D ResNet-{name[6:-3]}" for name in VOLUME_MODELS},
-    **{name: f"YOLO{name[4:]}" for name in DETECTORS},
+    "resnet18_3d": "3-D ResNet-18",
+    "resnet50_3d": "3-D ResNet-50",
+    "resnet101_3d": "3-D ResNet-101",
+    **{name: name.replace("yolo", "YOLO") for name in DETECTORS},
 }
 
 
@@ -96,9 +99,13 @@ def _build(recipe: Recipe, classes: int, weights: Path | None, config: Mapping[s
         from cbmlib.kit.models import transformers_models
 
         model = transformers_models.build(recipe.model, classes, recipe.side, weights, config)
-        if weights is None or recipe.normalisation == "half":
+        if weights is None:
             return model
-        return nn.Sequential(transformers_models.own_normalisation(recipe.model, weights), model)
+        own = transformers_models.own_normalisation(recipe.model, weights)
+        # Only CvT can be kept at a normalisation that is not its own, because the paper does so.
+        if recipe.normalisation == "half" and (recipe.model == "cvt13" or own == HALF):
+            return model
+        return nn.Sequential(Renormalise(*own), model)
     if recipe.model in AUTOENCODERS:
         from cbmlib.kit.models.mae import ProbedEncoder
 

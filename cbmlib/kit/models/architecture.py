@@ -29,12 +29,15 @@ def describe(model: nn.Module, recipe: Recipe) -> Architecture:
         architecture.config = config_of(model)
     for layer in model.children():
         if isinstance(layer, Renormalise):
-            architecture.mean, architecture.std = layer.mean, layer.deviation
+            architecture.mean = layer.mean
+            architecture.std = layer.deviation
     return architecture
 
 
-def rebuild(architecture: Architecture, recipe: Recipe, classes: int) -> nn.Module:
-    """Return the model that `describe` was given, with random weights."""
+def rebuild(
+    architecture: Architecture, recipe: Recipe, classes: int, tensors: dict[str, Tensor]
+) -> nn.Module:
+    """Return the model that `describe` was given, with random weights in the shapes of `tensors`."""
     # timm would fetch a name such as hf-hub:owner/model.
     check_model_name(recipe.model)
     library = library_of(recipe.model)
@@ -42,14 +45,16 @@ def rebuild(architecture: Architecture, recipe: Recipe, classes: int) -> nn.Modu
         require_extra("detection")
         from cbmlib.kit.models import detectors
 
-        return detectors.build(recipe.model, classes)
+        return detectors.build(recipe.model, classes, tensors)
     if library == "monai":
         require_extra("volumes")
     model = build_model(recipe, classes, config=architecture.config)
     if not architecture.mean or library == "cbmlib":
         return model
-    layers = model.children() if library == "timm" else [model]
-    return nn.Sequential(Renormalise(architecture.mean, architecture.std), *layers)
+    renormalise = Renormalise(architecture.mean, architecture.std)
+    if library == "timm":
+        return nn.Sequential(renormalise, *model.children())
+    return nn.Sequential(renormalise, model)
 
 
 def library_tensors(model: nn.Module, architecture: Architecture) -> dict[str, Tensor]:
@@ -57,11 +62,14 @@ def library_tensors(model: nn.Module, architecture: Architecture) -> dict[str, T
     tensors = model.state_dict()
     if architecture.library not in ("timm", "transformers"):
         return tensors
-    network = {"timm": "", "transformers": "network."}[architecture.library]
+    # Take off our wrappers: a Sequential that may begin with Renormalise, and Logits.
     if architecture.mean:
         del tensors["0.scale"], tensors["0.shift"]
-        network = f"1.{network}"
-    tensors = {name.removeprefix(network or "0."): tensor for name, tensor in tensors.items()}
-    if architecture.name.startswith("cvt") and architecture.library == "transformers":
+        prefix = "1." if architecture.library == "timm" else "1.network."
+    else:
+        prefix = "0." if architecture.library == "timm" else "network."
+    tensors = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
+    if architecture.library == "transformers" and architecture.name.startswith("cvt"):
+        # Each of its layers is wrapped in a BranchDropLayer.
         return {name.replace(".layer.", "."): tensor for name, tensor in tensors.items()}
     return tensors

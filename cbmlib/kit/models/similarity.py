@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from cbmlib.kit.models.checkpoints import refuse_unless_whole
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.spreadsheets import SEPARATORS, number_in, rows_of
 from cbmlib.kit.support.text import read_text
@@ -27,9 +28,16 @@ def of_names(names: list[str], encoder: Path) -> np.ndarray:
     """Return the cosines of the names' sentence embeddings (the mean over their tokens)."""
     import transformers
 
-    from cbmlib.kit.models.transformers_models import load_pretrained
-
-    network = load_pretrained(transformers.AutoModel, encoder)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        network, report = transformers.AutoModel.from_pretrained(
+            encoder, local_files_only=True, output_loading_info=True
+        )
+    except Exception as error:
+        raise UserError(f"{encoder}: cannot load the text encoder ({error}); download it again") from error
+    lacking = sorted(name for name in report["missing_keys"] if not name.startswith("pooler"))
+    refuse_unless_whole(encoder, "the text encoder", list(network.state_dict()), lacking, unused=[])
     tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, local_files_only=True)
     tokens = tokenizer([name.replace("_", " ") for name in names], padding=True, return_tensors="pt")
     with torch.no_grad():

@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 
 from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.inference.model_file import read_description
 from cbmlib.kit.inference.predicting import predict_csv, write_predictions
-from cbmlib.kit.inference.saved import load_model, read_description, save_model
+from cbmlib.kit.inference.saved import load_model, save_model
 from cbmlib.kit.regimes import REGISTRY, load_regime_file
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.task_kinds import task_kind
@@ -49,6 +50,7 @@ def assert_same_answers(path, outcome, a_task, **arguments):
 def rewritten(path, change):
     with safetensors.safe_open(path, "pt") as file:
         description = json.loads(file.metadata()["cbmlib"])
+    description["format"] = 1  # which has no checksum
     change(description)
     other = path.with_name("changed.safetensors")
     safetensors.torch.save_file(safetensors.torch.load_file(path), other, {"cbmlib": json.dumps(description)})
