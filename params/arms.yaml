@@ -6,6 +6,7 @@ lscl: {label: LSCL, regimes: [lscl]}
 lerac: {label: LeRaC, regimes: [lerac]}
 efficienttrain: {label: EfficientTrain, regimes: [efficienttrain]}
 cbm: {label: CBM, regimes: [cbm]}
+recommended: {label: Recommended (ours), regimes: [recommended]}
 
 constant: {label: Constant masking, regimes: [cbm], set: {cbm.schedule: constant}}
 linear: {label: Linear, regimes: [cbm], set: {cbm.schedule: linear}}
@@ -27,6 +28,7 @@ conventional_augmented: {label: "Conventional, crop and flip", set: {augmentatio
 cbm_augmented: {label: "CBM, crop and flip", regimes: [cbm], set: {augmentation: crop_flip}, baseline: conventional_augmented}
 conventional_augmented_long: {label: "Conventional, crop and flip, 100 epochs", set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
 cbm_augmented_long: {label: "CBM, crop and flip, 100 epochs", regimes: [cbm], set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
+recommended_augmented_long: {label: "Recommended (ours), crop and flip, 100 epochs", regimes: [recommended], set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
 
 paced: {label: Paced learning alone, regimes: [pspd], set: {pspd.gamma: 0}}
 self_distillation: {label: Self-distillation, regimes: [pspd], set: {pspd.mode: none}}

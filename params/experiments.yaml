@@ -115,9 +115,9 @@ pspd:
   arms: [conventional, paced, self_distillation, pspd_hard, pspd_soft, cbm+pspd]
   metrics: [accuracy, auc, ece, nll, sensitivity, specificity]
 compare:
-  title: Does CBM help on this data?
+  title: Which way of training suits this data?
   models: [resnet18]
-  arms: [conventional, constant, uniform, cbm]
+  arms: [conventional, cbm, cutout, recommended]
 compare_search:
   title: Search for the maximum ratio and the grid, on the validation split
   models: [resnet18]
