@@ -5,6 +5,7 @@ import numpy as np
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.identity import match, stored_results
 from cbmlib.kit.experiments.request import make_request
+from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import PausedRecord, Record, Run, pack
 
 AWKWARD = ["a_b & 50%", "<b>", "=1+1", r"[x]|\input{y} $5 #1 ~^ *z*", "crème 猫"]
@@ -17,7 +18,7 @@ def record(condition, seed, score, data="x", labels=None, **fields):
     )
     fields = {"run": run, "profile": "any", "hardware": "CPU"} | fields
     if score is None:
-        return Record(error="diverged", **fields)
+        return Record(error="out of memory", **fields)
     if isinstance(score, list):
         history = [{"epoch": n + 1} | ({"accuracy": s} if s else {}) for n, s in enumerate(score)]
         return PausedRecord(history=history, **fields)
@@ -43,3 +44,9 @@ def invented(scores, profile="cpu", name="table2", data="x", labels=None, **requ
     design = make_design(name, make_request(profile, **request))
     records = records_for(design, scores, data=data, labels=labels)
     return match(design, records, {}, lambda _: "fp32") if request else stored_results(design, records)
+
+
+def store(folder, scores, profile="cpu", name="table2", **request):
+    """Save such records in the results folder `folder`."""
+    for made in records_for(make_design(name, make_request(profile, **request)), scores):
+        Store(folder / profile / "runs").save(made)

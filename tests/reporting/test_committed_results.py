@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from cbmlib.kit.analysis.gathering import gather
 from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.reporting import report
-from cbmlib.kit.reporting.committed import summary
+from cbmlib.kit.reporting.summary import summary
 
 
 @pytest.mark.slow
@@ -14,7 +15,7 @@ def test_committed_records_rebuild_the_committed_tables(committed, tmp_path):
     for profile in ("cpu", "paper"):
         shutil.copytree(committed.parent / profile / "runs", tmp_path / profile / "runs")
     request = replace(make_request("cpu"), results=tmp_path, data=tmp_path / "none")
-    page, _ = report.write_report(request, report.gather(request))
+    page, _ = report.write_report(request, gather(request))
     rebuilt = [path for path in (tmp_path / "cpu").iterdir() if path.suffix in (".csv", ".md", ".tex")]
     assert (tmp_path / "cpu" / "table2.csv") in rebuilt
     for path in rebuilt:
@@ -24,7 +25,9 @@ def test_committed_records_rebuild_the_committed_tables(committed, tmp_path):
 
 @pytest.mark.slow
 def test_the_notebooks_summary_is_that_of_the_records(committed):
-    assert summary(committed.parent) == json.loads((committed.parent / "summary.json").read_text())
+    stored = json.loads((committed.parent / "summary.json").read_text())
+    texts = {name: [part for part in parts if "image/png" not in part] for name, parts in stored.items()}
+    assert summary(committed.parent, pictures=False) == texts
 
 
 def test_the_committed_results_stay_under_10_mb(committed):

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cbmlib.kit.analysis import frames
+from cbmlib.kit.analysis import claims, frames
 from cbmlib.kit.experiments.params import load_experiments
-from cbmlib.kit.reporting import claims, exhibits, galleries, plots, tables
+from cbmlib.kit.reporting import applied_plots, exhibits, galleries, plots, tables, verdicts
 from tests.reporting.invented import invented
 
 
@@ -16,7 +16,7 @@ def test_a_paused_cell_stands_beside_the_published_figure():
     table = tables.results_table(results)
     assert table.rows[0][2:4] == ["88.9 at epoch 65 of 200 (n=1)", "89.20 ± 0.43"]
     assert "at epoch 60, which both have reached: +2.00 points" in table.caption
-    assert "Paused, with seed 0 on CPU in fp32: 60 to 65 of 200 epochs" in table.caption
+    assert "Paused, with seed 0 on CPU" in table.caption and "after 60 to 65 of 200 epochs" in table.caption
     first = pd.read_csv(io.StringIO(table.csv())).iloc[0]
     assert (first.paused_epoch, first.paused_mean, first.paused_n, first.n) == (65, 88.94, 1, 0)
     assert math.isnan(first["mean"]) and first.status == "paused"
@@ -29,8 +29,10 @@ def test_paused_arms_are_compared_at_one_epoch_and_give_no_verdict():
     results = invented({"conventional": conventional, "cbm": [[5, 30], [5, 31.1], [5, 32.2]]}, seeds="0-2")
     judgement = claims.judge([results])[0]
     assert judgement.verdict == "no verdict"
-    assert judgement.evidence.startswith("+10.10") and "paused at epoch 2 of 30, n=3" in judgement.evidence
-    assert "no verdict" in claims.plain_answer(results) and "no verdict" in claims.conclusion(results)
+    assert verdicts.evidence(judgement).startswith(
+        "+10.10"
+    ) and "paused at epoch 2 of 30, n=3" in verdicts.evidence(judgement)
+    assert "no verdict" in verdicts.conclusion(results)
     row = tables.tests_table(results).frame.iloc[-1]
     assert (row.n, row.paused_epoch, row.paused_difference) == (0, 2, pytest.approx(10.1))
 
@@ -50,7 +52,7 @@ def test_every_exhibit_works_with_no_run(name):
     for table in exhibits.exhibited_tables(results):
         assert table.text() and table.latex() and table.html() and table.markdown() and table.csv()
     assert all(plot.figure.axes for plot in exhibits.exhibited_plots(results))
-    assert "nothing to conclude" in claims.conclusion(results) and frames.runs_frame(results).empty
+    assert "nothing to conclude" in verdicts.conclusion(results) and frames.runs_frame(results).empty
 
 
 def test_empty_plots_render():
@@ -59,7 +61,7 @@ def test_empty_plots_render():
 
 
 def test_pspd_shows_its_weight_functions_even_with_no_run():
-    axis = plots.pacing_plot(invented({}, "smoke", "pspd")).figure.axes[-1]
+    axis = applied_plots.pacing_plot(invented({}, "smoke", "pspd")).figure.axes[-1]
     hard, soft = (np.interp([0.25, 0.9, 1.2], *line.get_data()) for line in axis.lines)
     assert hard == pytest.approx([1, 1, 0]) and soft == pytest.approx([0.75, 0.1, 0], abs=1e-6)
     assert [text.get_text() for text in axis.artists[0].get_texts()] == ["Hard", "Soft"]

@@ -4,20 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from cbmlib.kit.analysis import frames
-from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.analysis.gathering import gather
 from cbmlib.kit.experiments.request import make_request
-from cbmlib.kit.reporting import exhibits, plots, report
-from cbmlib.kit.store.folder import Store
-from cbmlib.kit.support.errors import UserError
-from tests.reporting.invented import invented, records_for
+from cbmlib.kit.reporting import plots, report
+from cbmlib.kit.reporting.stamp import stamp
+from cbmlib.kit.reporting.verdicts import claims_table
+from tests.reporting.invented import invented, store
 
 SCORES = {"conventional": [60, 61, 62], "cbs": [50, 51.1, 52], "cbm": [62, 63.1, 64]}
-
-
-def store(folder, scores, profile="cpu", name="table2", **request):
-    for record in records_for(make_design(name, make_request(profile, **request)), scores):
-        Store(folder / profile / "runs").save(record)
 
 
 def test_the_report_gathers_whole_tables_and_the_users_own(tmp_path):
@@ -30,10 +24,10 @@ def test_the_report_gathers_whole_tables_and_the_users_own(tmp_path):
     store(tmp_path, {"cbm": [5]}, models="wide_resnet")
     store(tmp_path, {"fine": [70, 71.1, 72]}, name="experiment", params=own)
     request = make_request("cpu", results=tmp_path, regimes="cbm", seeds="1", models="vit_mini", params=own)
-    table2, *_, mine = experiments = report.gather(request)
+    table2, *_, mine = experiments = gather(request)
     assert [len(result.finished) for result in table2.conditions] == [3, 3, 0, 0, 0, 12, 0, 0, 0, 0, 0, 1]
     assert not table2.design.narrowed and [len(result.finished) for result in mine.conditions] == [3, 3]
-    assert "A fine grid helps" in report.claims_table(*experiments).text()
+    assert "A fine grid helps" in claims_table(*experiments).text()
 
 
 @pytest.mark.slow
@@ -41,11 +35,14 @@ def test_the_report_opens_with_its_answer_and_shows_both_scales(tmp_path):
     store(tmp_path, SCORES)
     store(tmp_path, {"conventional": [[80.0] * 65], "cbm": [[81.0] * 65]}, "paper")
     request = make_request("cpu", results=tmp_path, data=tmp_path / "none")
-    experiments = report.gather(request)
+    experiments = gather(request)
     page, markdown = (path.read_text() for path in report.write_report(request, experiments))
     opening = page[: page.index("<nav")]
     assert "ECAI 2024" in opening and "3 of 10 seeds" in opening and "<img" in opening
     assert "CBM 81.0 at epoch 65 of 200 (n=1), published 90.48" in opening
+    assert "ResNet-18 (width 0.25), CIFAR-10, trained for 30 epochs" in opening and "Caveat" in opening
+    assert "CBM helps a vision transformer" in opening.partition("Not run:")[2]
+    assert markdown.count("Measured with seeds") == 1 and "<b>.</b>" not in page
     assert "In the paper profile" in page and "Curriculum by Smoothing" in page
     assert set(re.findall(r'href="#(.*?)"', page)) == set(re.findall(r'<h2 id="(.*?)"', page))
     assert page.count("<img") == len(re.findall(r'<img src="data:image/png[^"]+" alt="[^"]+"', page))
@@ -66,29 +63,7 @@ def test_the_report_opens_with_its_answer_and_shows_both_scales(tmp_path):
 def test_a_plot_is_rendered_again_only_when_its_runs_change(tmp_path):
     def saved(scores):
         plot = plots.learning_curves(results := invented(scores))
-        plot.save(tmp_path, exhibits.stamp(plot, [results]))
+        plot.save(tmp_path, stamp(plot, [results]))
         return (tmp_path / "table2_curves.png").stat().st_mtime_ns
 
     assert saved({"cbm": [1]}) == saved({"cbm": [1]}) != saved({"cbm": [2]})
-
-
-def test_load_runs_tells_arms_apart(tmp_path):
-    store(
-        tmp_path, {"conventional": [1, None], "constant": [2], "uniform": [[3, 4]], "cbm": [5]}, name="table5"
-    )
-    store(tmp_path, {"cbm_augmented": [6]}, name="augmentation")
-    store(tmp_path, {"cbm": [7]}, settings="cbm.grid=8")
-    runs = frames.load_runs(tmp_path, "cpu")
-    assert runs[runs.status == "finished"].set_index("regime").accuracy.to_dict() == {
-        "conventional": 1,
-        "constant": 2,
-        "cbm": 5,
-        "cbm_augmented": 6,
-        "cbm cbm.grid=8": 7,
-    }
-    assert runs.key.is_unique and sorted(runs.status)[0] == "failed" and runs["cbm.grid"].max() == 8
-    epochs = frames.load_runs(tmp_path, history=True).query("regime == 'uniform'")
-    assert epochs[["epoch", "accuracy", "status"]].to_numpy().tolist() == [[1, 3, "paused"], [2, 4, "paused"]]
-    assert frames.load_runs(tmp_path, "paper").empty
-    with pytest.raises(UserError, match="no such folder"):
-        frames.load_runs(tmp_path / "resluts")

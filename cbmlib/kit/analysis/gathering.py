@@ -9,7 +9,7 @@ from cbmlib.kit.experiments.identity import stored_results, with_stored_pairs
 from cbmlib.kit.experiments.own import Own
 from cbmlib.kit.experiments.params import load_experiments, load_profile
 from cbmlib.kit.experiments.request import Request
-from cbmlib.kit.experiments.results import Results
+from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.support.errors import UserError
 
 
@@ -28,26 +28,60 @@ def gather_other_scale(request: Request) -> list[Results]:
     return gather(replace(request, profile=load_profile(name), settings={}, own=Own(), regime_files={}))
 
 
+def is_begun(result: ConditionResult) -> bool:
+    return bool(result.finished or result.paused or result.errors)
+
+
+def has_runs(results: Results) -> bool:
+    return any(is_begun(result) for result in results.conditions)
+
+
+def only_begun(results: Results) -> Results:
+    """Leave out the conditions that have no run, unless none has one."""
+    begun = [result for result in results.conditions if is_begun(result)]
+    return replace(results, conditions=begun) if begun else results
+
+
 def _whole_designs(request: Request) -> list[Design]:
+    """Return the kit's experiments, however the request narrows them, and then the user's own."""
     own = request.own
-    kits = replace(request, regimes=[], sweep={}, search=False, winners=(), baseline=None, data=None)
-    kits = replace(kits, models=[], datasets=[], seeds=list(request.profile.seeds), seeds_named=False)
-    if own.experiment:  # Its arms are its own, and add no rows to the kit's tables.
-        kits = replace(kits, own=Own(claims=own.claims), regime_files={})
-    designs, refusals = [], {}
+    whole = _without_narrowing(request)
+    designs = []
+    refusals = {}
     for name, experiment in load_experiments().items():
-        if experiment.datasets and request.profile.name in (experiment.profiles or [request.profile.name]):
+        is_offered = not experiment.profiles or request.profile.name in experiment.profiles
+        if experiment.datasets and is_offered:
             try:
-                designs.append(make_design(name, kits))
+                designs.append(make_design(name, whole))
             except UserError as error:
                 refusals[name] = error
     if own.experiment:
         named = replace(request, models=[], datasets=[]) if own.experiment.datasets else request
         designs.append(make_design(own.experiment, replace(named, regimes=[], search=False, winners=())))
     for name, refusal in refusals.items():
+        # A setting such as `width` does not apply to every task, so those have no runs with it.
         if not designs or not request.settings:
             raise refusal
         warnings.warn(
             f"the report leaves out {name}, which cannot take these settings: {refusal}", stacklevel=3
         )
     return designs
+
+
+def _without_narrowing(request: Request) -> Request:
+    whole = replace(
+        request,
+        data=None,
+        models=[],
+        datasets=[],
+        regimes=[],
+        seeds=list(request.profile.seeds),
+        seeds_named=False,
+        sweep={},
+        search=False,
+        winners=(),
+        baseline=None,
+    )
+    if request.own.experiment:  # Its arms are its own, and add no rows to the kit's tables.
+        return replace(whole, own=Own(claims=request.own.claims), regime_files={})
+    return whole

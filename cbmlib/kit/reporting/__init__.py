@@ -1,1 +1,1 @@
-"""Tables, statistics and plots. They read records, and never import a trainer."""
+"""Tables, plots and the report. They read records, and never import a trainer."""

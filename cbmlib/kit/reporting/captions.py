@@ -1,34 +1,41 @@
-"""What every measured figure carries: profile, protocol, seeds, hardware, substitutes and departures."""
+"""What every measured figure carries: its protocol (how the runs were made), and its origin (where)."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from itertools import groupby
 from typing import Any
 
-from cbmlib.kit.analysis.comparisons import with_baselines
+from cbmlib.kit.analysis.comparisons import mixes_hardware, pair_label, with_baselines
+from cbmlib.kit.analysis.published import label_of
+from cbmlib.kit.analysis.scores import begun_runs
 from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.params import dotted
 from cbmlib.kit.experiments.results import ConditionResult, Results
-from cbmlib.kit.models import LABELS
 from cbmlib.kit.store.record import Record
 
+_PRETRAINED_IN_THE_PAPER = ("cvt13", "vit", "yolov5s")
 
-def listed(items: Iterable[object]) -> str:
-    return ", ".join(dict.fromkeys(map(str, items)))
+
+def listed(items: Iterable[object], separator: str = ", ") -> str:
+    """Join `items`, each once."""
+    return separator.join(dict.fromkeys(map(str, items)))
+
+
+def sentences(*parts: str) -> str:
+    """Join the parts that are not empty."""
+    return " ".join(part for part in parts if part)
 
 
 def seeds_text(seeds: Iterable[int]) -> str:
     """Return the seeds in order, with four or more in a row as a range."""
-    parts = []
-    for _, group in groupby(enumerate(sorted(set(seeds))), lambda item: item[1] - item[0]):
-        row = [seed for _, seed in group]
-        parts.append(f"{row[0]} to {row[-1]}" if len(row) > 3 else listed(row))
-    return listed(parts)
-
-
-def pair_label(condition: Condition) -> str:
-    return f"{condition.model_label}, {condition.dataset.label}"
+    rows: list[list[int]] = []
+    for seed in sorted(set(seeds)):
+        if rows and seed == rows[-1][-1] + 1:
+            rows[-1].append(seed)
+        else:
+            rows.append([seed])
+    return listed(f"{row[0]} to {row[-1]}" if len(row) > 3 else listed(row) for row in rows)
 
 
 def arms_label(arms: dict[str, ConditionResult]) -> str:
@@ -45,108 +52,193 @@ def settings_text(tree: dict[str, Any]) -> str:
 
 
 def scored_on(results: Results) -> str:
-    return listed(condition.recipe.evaluate_on for condition in results.design.conditions).replace(
-        ", ", " or "
-    )
+    return listed((condition.recipe.evaluate_on for condition in results.design.conditions), " or ")
+
+
+def baselines_text(results: Results) -> str:
+    """Name the baseline; where there are several, each with its arms."""
+    arms_by_baseline = defaultdict(list)
+    for result, baseline in with_baselines(results):
+        arms_by_baseline[baseline.condition.arm.label].append(result.condition.arm.label)
+    if len(arms_by_baseline) < 2:
+        return listed(arms_by_baseline)
+    return "; ".join(f"{baseline} for {listed(arms)}" for baseline, arms in arms_by_baseline.items())
 
 
 def provenance(results: Results) -> str:
-    design = results.design
-    profile = design.request.profile
-    parts = [f"Profile {profile.name}. {profile.note}"]
-    parts += _measured("Measured", results.records) + _measured("Paused,", results.paused_records)
-    parts += _hardware_mixes(results) + _small_copies(results)
-    scratch = [
-        c.model_label
-        for c in design.conditions
-        if c.recipe.model in ("cvt13", "vit", "yolov5s") and not c.recipe.pretrained
-    ]
-    parts += [f"Trained from scratch, unlike in the paper: {listed(scratch)}."] if scratch else []
-    parts += _substitutions(design) + departures(design) + idle_arms(results)
-    return " ".join(parts)
+    return sentences(protocol(results), origin(results))
 
 
-def changed_settings(design: Design) -> dict[str, list[str]]:
-    return design.changed_settings if design.request.settings else {}
-
-
-def departures(design: Design) -> list[str]:
-    """Say how the request departs from the experiment."""
-    given, notes = dotted(design.request.settings), []
-    if design.narrowed:
-        notes.append(f"This is narrowed to some of the experiment's {listed(design.narrowed)}.")
-    changed = [
-        settings_text({name: given[name]}) + (f" (overridden by {listed(arms)})" if arms else "")
-        for name, arms in changed_settings(design).items()
-    ]
-    notes += [f"Changed settings: {', '.join(changed)}."] if changed else []
-    swept = [
-        condition
-        for condition in design.conditions
-        if condition.arm.sweep_point and condition.recipe.evaluate_on == "test"
-    ]
-    if swept and design.request.winners:
-        notes.append("The swept values were chosen on validation data; only the winners saw the test set.")
-    elif swept:
-        notes.append("Every value was scored on the test set, so the best one's figure is optimistic.")
-    return notes
-
-
-def idle_arms(results: Results) -> list[str]:
-    begun = [result.condition for result in results.conditions if result.finished or result.paused]
-    return list(
-        dict.fromkeys(
-            f"In the arm {condition.arm.label}, {condition.idle}." for condition in begun if condition.idle
-        )
+def origin(results: Results) -> str:
+    """Give the profile, the seeds and the hardware."""
+    profile = results.design.request.profile
+    return sentences(
+        f"Profile {profile.name}. {profile.note}",
+        seeds_and_hardware("Measured", results.records),
+        seeds_and_hardware("Paused,", results.paused_records),
+        _hardware_mixes(results),
     )
 
 
-def _measured(opening: str, records: list[Record]) -> list[str]:
+def seeds_and_hardware(opening: str, records: list[Record]) -> str:
     if not records:
-        return []
-    counts = sorted({r.details["train_samples"] for r in records if "train_samples" in r.details})
-    epochs = " or ".join(map(str, sorted({r.run.recipe.epochs for r in records})))
+        return ""
+    seeds = {record.run.seed for record in records}
+    hardware = listed(sorted(record.hardware or "unrecorded hardware" for record in records))
+    precision = listed(record.run.precision for record in records)
+    noun = "seeds" if len(seeds) > 1 else "seed"
+    return f"{opening} with {noun} {seeds_text(seeds)} on {hardware} in {precision}."
+
+
+def protocol(results: Results) -> str:
+    """Say how the runs were made, as far as it bears on what their figures mean."""
+    design = results.design
+    notes = []
+    if results.records:
+        notes.append(f"Trained for {size_text(results.records)}.")
+    if results.paused_records:
+        notes.append(f"Paused after {size_text(results.paused_records)}.")
+    notes += sorted({f"{r.details['protocol']}." for r in results.records if r.details.get("protocol")})
+    return sentences(
+        *notes,
+        _refreshed(results),
+        *_left_out_of_the_data(results),
+        *_small_copies(results),
+        _from_scratch(design),
+        *_substitutions(design),
+        *departures(results),
+        *idle_arms(results),
+    )
+
+
+def size_text(records: list[Record]) -> str:
+    """Return, say, "30 epochs on 5,000 training samples". The runs are all finished or all paused."""
+    epochs = listed(sorted(record.run.recipe.epochs for record in records), " or ")
     if not records[0].is_finished:
-        reached = sorted({len(record.history) for record in records})
-        epochs = f"{reached[0]}{f' to {reached[-1]}' * (len(reached) > 1)} of {epochs}"
-    samples = f", {' or '.join(f'{count:,}' for count in counts)} training samples" if counts else ""
-    seeds = {r.run.seed for r in records}
-    hardware = listed(sorted(r.hardware or "unrecorded hardware" for r in records))
-    return [
-        f"{opening} with seed{'s' * (len(seeds) > 1)} {seeds_text(seeds)} on {hardware} "
-        f"in {listed(r.run.precision for r in records)}: {epochs} epochs{samples}.",
-        *sorted({f"{r.details['protocol']}." for r in records if r.details.get("protocol")}),
+        reached = sorted(len(record.history) for record in records)
+        epochs = f"{listed([reached[0], reached[-1]], ' to ')} of {epochs}"
+    counts = sorted(r.details["train_samples"] for r in records if "train_samples" in r.details)
+    text = "1 epoch" if epochs == "1" else f"{epochs} epochs"
+    if counts:
+        samples = listed((f"{count:,}" for count in counts), " or ")
+        text += f" on {samples} training samples"
+    return text
+
+
+def departures(results: Results) -> list[str]:
+    """Say how the request departs from the experiment, and what a sweep's values were scored on."""
+    design = results.design
+    notes = []
+    if design.narrowed:
+        notes.append(f"This is narrowed to some of the experiment's {listed(design.narrowed)}.")
+    given = dotted(design.request.settings)
+    changed = []
+    for name, overriding_arms in design.changed_settings.items():
+        text = settings_text({name: given[name]})
+        changed.append(f"{text} (overridden by {listed(overriding_arms)})" if overriding_arms else text)
+    if changed:
+        notes.append(f"Changed settings: {', '.join(changed)}.")
+    return [*notes, *_sweep_notes(results)]
+
+
+def idle_arms(results: Results) -> list[str]:
+    notes = [f"In the arm {c.arm.label}, {c.idle}." for c in _begun_conditions(results) if c.idle]
+    return list(dict.fromkeys(notes))
+
+
+def has_diverged(result: ConditionResult) -> bool:
+    return any(error.startswith("diverged") for error in result.errors.values())
+
+
+def is_search(design: Design) -> bool:
+    return bool(design.experiment.search) or design.experiment.name.endswith("_search")
+
+
+def _begun_conditions(results: Results) -> list[Condition]:
+    return [result.condition for result in results.conditions if begun_runs(result)]
+
+
+def _sweep_notes(results: Results) -> list[str]:
+    swept = [result for result in results.conditions if result.condition.arm.sweep_point]
+    on_test = [result for result in swept if result.condition.recipe.evaluate_on == "test"]
+    if not swept:
+        return []
+    if not on_test:
+        return ["The swept values are scored on validation data; none saw the test set."]
+    if results.design.request.winners:
+        return ["The swept values were chosen on validation data; only the winners meet the test set."]
+    scored_points = {repr(result.condition.arm.sweep_point) for result in on_test if begun_runs(result)}
+    if len(scored_points) > 1:
+        return ["Several values were scored on the test set, so the best one's figure is optimistic."]
+    return []
+
+
+def _refreshed(results: Results) -> str:
+    begun = _begun_conditions(results)
+    refreshed = [condition.arm.label for condition in begun if condition.recipe.refresh_statistics]
+    if not refreshed:
+        return ""
+    which = "" if len(refreshed) == len(begun) else f", for {listed(refreshed)}"
+    return f"Any batch normalisation was measured anew on unmasked training images before scoring{which}."
+
+
+def _left_out_of_the_data(results: Results) -> list[str]:
+    notes = []
+    for result in results.conditions:
+        for record in begun_runs(result).values():
+            left_out = record.details.get("left_out", {})
+            counts = [f"{count:,} {what}" for what, count in left_out.items() if count]
+            if counts:
+                notes.append(f"Left out of {result.condition.dataset.label}: {listed(counts)}.")
+    return list(dict.fromkeys(notes))
+
+
+def _hardware_mixes(results: Results) -> str:
+    mixed = [
+        result.condition.arm.label
+        for result, baseline in with_baselines(results)
+        if mixes_hardware(result, baseline, result.runs)
     ]
-
-
-def _hardware_mixes(results: Results) -> list[str]:
-    def mixes(first: ConditionResult, second: ConditionResult) -> bool:
-        ours, theirs = first.finished | first.paused, second.finished | second.paused
-        return any(len({ours[s].hardware, theirs[s].hardware} - {""}) > 1 for s in ours.keys() & theirs)
-
-    mixed = [first.condition.arm.label for first, second in with_baselines(results) if mixes(first, second)]
-    return [f"Paired with a baseline run on other hardware: {listed(mixed)}."] if mixed else []
+    return f"Paired with a baseline run on other hardware: {listed(mixed)}." if mixed else ""
 
 
 def _small_copies(results: Results) -> list[str]:
     """Name the size of a data set that has none of its own, since the profile then chooses it."""
-    conditions = [result.condition for result in results.conditions if result.finished or result.paused]
-    sized = [c for c in conditions if c.dataset.kaggle or c.dataset.path and c.dataset.kind == "images"]
-    return list(dict.fromkeys(f"{c.dataset.label} is used as a {c.recipe.side} px copy." for c in sized))
+    notes = []
+    for condition in _begun_conditions(results):
+        dataset = condition.dataset
+        is_own_pictures = dataset.path and dataset.kind == "images"
+        if dataset.kaggle or is_own_pictures:
+            notes.append(f"{dataset.label} is used as a {condition.recipe.side} px copy.")
+    return list(dict.fromkeys(notes))
+
+
+def _from_scratch(design: Design) -> str:
+    models = [
+        condition.model_label
+        for condition in design.conditions
+        if condition.recipe.model in _PRETRAINED_IN_THE_PAPER and not condition.recipe.pretrained
+    ]
+    return f"Trained from scratch, unlike in the paper: {listed(models)}." if models else ""
 
 
 def _substitutions(design: Design) -> list[str]:
-    def label(name: str) -> str:
-        return CATALOG[name].label if name in CATALOG else LABELS.get(name, name)
-
+    """Name each stand-in, and what is left out because its stand-in is in the experiment anyway."""
     used = {name: condition for condition in design.conditions for name in condition.pair}
     papers = (*design.experiment.models, *design.experiment.datasets)
     notes, left_out = [], []
     for substitute, originals in design.stands_in_for.items():
-        absent = listed(label(name) for name in originals if name not in used)
-        if absent and substitute in used and substitute not in papers:
-            origin = ", pretrained," if used[substitute].recipe.pretrained else " from scratch"
-            notes.append(f"{label(substitute)}{origin * (substitute not in CATALOG)} stands in for {absent}.")
-        elif absent:
+        absent = listed(label_of(name) for name in originals if name not in used)
+        if not absent:
+            continue
+        if substitute in papers or substitute not in used:
             left_out.append(absent)
-    return [*notes, f"Not run here: {listed(left_out)}."] if left_out else notes
+        elif substitute in CATALOG:
+            notes.append(f"{label_of(substitute)} stands in for {absent}.")
+        elif used[substitute].recipe.pretrained:
+            notes.append(f"{label_of(substitute)}, pretrained, stands in for {absent}.")
+        else:
+            notes.append(f"{label_of(substitute)} from scratch stands in for {absent}.")
+    if left_out:
+        notes.append(f"Not run here: {listed(left_out)}.")
+    return notes

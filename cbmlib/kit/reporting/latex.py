@@ -1,6 +1,7 @@
 """LaTeX for a one- or two-column paper. It needs no package, and uses booktabs and graphicx if loaded."""
 
 import re
+import textwrap
 import unicodedata
 from dataclasses import dataclass
 from itertools import groupby
@@ -28,7 +29,14 @@ _FALLBACKS = (
     r"\providecommand{\bottomrule}{\hline}\providecommand{\resizebox}[3]{#3}"
 )
 # In characters of \small type.
-_COLUMN, _PAGE, _LONGEST_LINE = 54, 108, 44
+_COLUMN = 54
+_PAGE = 108
+_LONGEST_LINE = 44
+
+
+class Heading(NamedTuple):
+    text: str
+    group: str = ""  # a heading above it, which neighbours may share
 
 
 class Entry(NamedTuple):
@@ -42,7 +50,7 @@ class Typeset:
     """A table as a paper prints it."""
 
     caption: str
-    header: list[tuple[str, str]]  # a heading that neighbours may share, and the column's own
+    header: list[Heading]
     rows: list[list[Entry]]
     keys: int  # leading columns that name a row; all but the last are printed once for a group of rows
     centred: bool = False
@@ -53,85 +61,120 @@ def one_line(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    def spelled(character: str) -> str:
-        # pdflatex stops at characters that its default fonts lack.
-        base, *accents = list(unicodedata.normalize("NFD", character))
-        known = (
-            base.isascii()
-            and len(accents) < 2
-            and "\N{COMBINING OGONEK}" not in accents
-            and ord(character) < 0x180
-        )
-        return character if known or character in "ßæÆøØœŒłŁ" else f"(U+{ord(character):04X})"
-
-    escaped = "".join(_SPELLED.get(character) or spelled(character) for character in one_line(text))
+    escaped = "".join(map(_spelled, one_line(text)))
+    # A hyphen that opens a number is a minus.
     return re.sub(r"(?<![^\s{}])-(?=\d)", "$-$", escaped)
 
 
 def caption_and_label(kind: str, name: str, title: str, caption: str) -> list[str]:
-    title = re.sub(r"^(Table|Figure) \d+: (.)", lambda match: match[2].upper(), title).rstrip(".")
-    title += "" if title.endswith("?") or not title else "."
-    text = re.sub(r'"([^"]*)"', r"“\1”", f"{title} {caption}".replace("`", "")).strip()
-    return [rf"\caption{{{latex_text(text)}}}", rf"\label{{{kind}:{re.sub('[^A-Za-z0-9_]', '-', name)}}}"]
+    # The paper that takes it has its own numbering.
+    title = re.sub(r"^(Table|Figure) \d+: (.)", lambda match: match[2].upper(), title)
+    if title and not title.endswith((".", "?")):
+        title += "."
+    text = f"{title} {caption}".replace("`", "").strip()
+    text = re.sub(r'"([^"]*)"', r"“\1”", text)
+    label = re.sub("[^A-Za-z0-9_]", "-", name)
+    return [rf"\caption{{{latex_text(text)}}}", rf"\label{{{kind}:{label}}}"]
 
 
-def table_source(name: str, title: str, table: Typeset) -> str:
-    widths = [
-        max([len(own), *(len(row[index].text) for row in table.rows)])
-        for index, (_, own) in enumerate(table.header)
-    ]
-    groups = groupby(zip(table.header, widths, strict=True), lambda column: column[0][0])
-    width = sum(
-        max(len(shared) + 2, sum(min(w, _LONGEST_LINE) + 2 for _, w in some)) for shared, some in groups
-    )
-    columns = "".join(
-        rf"p{{{_LONGEST_LINE * 0.4:g}em}}"
-        if size > _LONGEST_LINE
-        else "lc"[table.centred and index >= table.keys]
-        for index, size in enumerate(widths)
-    )
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *_heading(table), *_body(table)]
-    lines += [r"\bottomrule", r"\end{tabular}"]
-    # Shrunk only where it is wider than the line, whatever the page.
-    fitted = [
-        r"\setbox0=\hbox{%",
-        *lines,
-        r"}\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\copy0}\else\leavevmode\box0\fi",
-    ]
+def comment_lines(text: str) -> list[str]:
+    return [f"% {line}" for line in textwrap.wrap(one_line(text), 108)]
+
+
+def table_source(name: str, title: str, table: Typeset, comment: str) -> str:
+    width = _width(table)
     environment = "table*" if width > _COLUMN else "table"
     size = r"\footnotesize" if width > _PAGE else r"\small"
-    return "\n".join(
-        [
-            rf"\begin{{{environment}}}[tp]",
-            _FALLBACKS,
-            *caption_and_label("tab", name, title, table.caption),
-            rf"\smallskip\centering{size}\setlength{{\tabcolsep}}{{5pt}}",
-            *fitted,
-            rf"\end{{{environment}}}",
-            "",
-        ]
-    )
+    lines = [
+        *comment_lines(comment),
+        rf"\begin{{{environment}}}[tp]",
+        _FALLBACKS,
+        *caption_and_label("tab", name, title, table.caption),
+        rf"\smallskip\centering{size}\setlength{{\tabcolsep}}{{5pt}}",
+        r"\setbox0=\hbox{%",
+        rf"\begin{{tabular}}{{{_alignments(table)}}}",
+        r"\toprule",
+        *_heading(table),
+        *_body(table),
+        r"\bottomrule",
+        r"\end{tabular}",
+        # Shrunk only where it is wider than the line, whatever the page.
+        r"}\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\copy0}\else\leavevmode\box0\fi",
+        rf"\end{{{environment}}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _spelled(character: str) -> str:
+    if character in _SPELLED:
+        return _SPELLED[character]
+    # pdflatex stops at characters that its default fonts lack.
+    base, *accents = list(unicodedata.normalize("NFD", character))
+    is_latin = base.isascii() and ord(character) < 0x180
+    has_known_accent = len(accents) < 2 and "\N{COMBINING OGONEK}" not in accents
+    if (is_latin and has_known_accent) or character in "ßæÆøØœŒłŁ":
+        return character
+    return f"(U+{ord(character):04X})"
+
+
+def _longest_text(table: Typeset, column: int) -> int:
+    texts = [table.header[column].text, *(row[column].text for row in table.rows)]
+    return max(map(len, texts))
+
+
+def _width(table: Typeset) -> int:
+    """Return the table's width in characters, with two between columns."""
+    total = 0
+    for group, columns in groupby(range(len(table.header)), lambda column: table.header[column].group):
+        below = sum(min(_longest_text(table, column), _LONGEST_LINE) + 2 for column in columns)
+        total += max(len(group) + 2, below)
+    return total
+
+
+def _alignments(table: Typeset) -> str:
+    alignments = []
+    for column in range(len(table.header)):
+        if _longest_text(table, column) > _LONGEST_LINE:
+            alignments.append(rf"p{{{_LONGEST_LINE * 0.4:g}em}}")
+        elif table.centred and column >= table.keys:
+            alignments.append("c")
+        else:
+            alignments.append("l")
+    return "".join(alignments)
+
+
+def _line(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def _heading(table: Typeset) -> list[str]:
-    shared = [
-        rf"\multicolumn{{{len(list(group))}}}{{c}}{{{latex_text(heading)}}}"
-        for heading, group in groupby(table.header, lambda column: column[0])
+    own = _line([latex_text(heading.text) for heading in table.header])
+    if not any(heading.group for heading in table.header):
+        return [own]
+    groups = [
+        rf"\multicolumn{{{len(list(headings))}}}{{c}}{{{latex_text(group)}}}"
+        for group, headings in groupby(table.header, lambda heading: heading.group)
     ]
-    own = [latex_text(text) for _, text in table.header]
-    lines = [shared, own] if any(heading for heading, _ in table.header) else [own]
-    return [" & ".join(line) + r" \\" for line in lines]
+    return [_line(groups), own]
 
 
 def _body(table: Typeset) -> list[str]:
-    def source(entry: Entry) -> str:
-        text = rf"\textbf{{{latex_text(entry.text)}}}" if entry.bold else latex_text(entry.text)
-        return text + (rf"\rlap{{{latex_text(entry.mark)}}}" if entry.mark else "")
-
-    lines, shared = [], max(table.keys - 1, 0)
-    for _, group in groupby(table.rows, lambda row: row[:shared]):
+    shared = max(table.keys - 1, 0)
+    lines = []
+    for _, rows in groupby(table.rows, lambda row: row[:shared]):
         lines.append(r"\midrule")
-        for number, row in enumerate(group):
-            blank = shared if number else 0
-            lines.append(" & ".join([""] * blank + [source(entry) for entry in row[blank:]]) + r" \\")
+        for number, row in enumerate(rows):
+            cells = [_entry_source(entry) for entry in row]
+            if number > 0:
+                cells[:shared] = [""] * shared
+            lines.append(_line(cells))
     return lines
+
+
+def _entry_source(entry: Entry) -> str:
+    source = latex_text(entry.text)
+    if entry.bold:
+        source = rf"\textbf{{{source}}}"
+    if entry.mark:
+        source += rf"\rlap{{{latex_text(entry.mark)}}}"
+    return source

@@ -1,46 +1,22 @@
-"""Pictures of the method itself, for the report. The notebooks of Figures 1 and 2 draw their own."""
+"""Figures 1 and 2: pictures of the method itself, which need no runs."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
-from cbmlib.kit.data.images import read_square
-from cbmlib.kit.data.offline import sample_photographs
 from cbmlib.kit.reporting.captioned_plot import Plot
+from cbmlib.kit.reporting.photograph import read_photograph as read_photograph  # MOVING
 from cbmlib.kit.reporting.style import bare, line_style, panels, styled
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.support.project import project_folder
-from cbmlib.kit.support.settings import Recipe
-from cbmlib.kit.training.augment import normalise
-from cbmlib.masking import gradient_magnitude, hidden_count, mask_patches, patch_saliency
+from cbmlib.masking import hidden_count, mask_patches
+from cbmlib.saliency import gradient_magnitude, patch_saliency
 from cbmlib.schedules import schedule
 
-SHOWN_SIDE = 256
-
-
-def read_photograph(photograph: str | Path, side: int = SHOWN_SIDE) -> Tensor:
-    """Return a sample photograph or an image file as training gets it, in a batch of one."""
-    side, samples = Recipe.parse({"side": side}).side, sample_photographs()
-    by_name = {name.lower(): path for name, path in samples.items()}
-    path = by_name.get(str(photograph).strip().lower()) or project_folder() / Path(photograph).expanduser()
-    try:
-        pixels = read_square(path, side)
-    except (ValueError, OSError) as error:
-        raise UserError(
-            f"photograph: {path}: {getattr(error, 'strerror', None) or error}; "
-            f"give the path of an image, or one of {', '.join(samples)}"
-        ) from None
-    return normalise(torch.tensor(pixels).movedim(-1, 0)[None], side)
-
-
-def as_batch(photograph: Image.Image) -> Tensor:
-    """Return the central square of `photograph`, normalised, as a batch of one."""
-    pixels = np.array(ImageOps.fit(photograph, (SHOWN_SIDE, SHOWN_SIDE)))
-    return torch.from_numpy(pixels).movedim(-1, 0)[None] / 127.5 - 1
+_RELEASED_PERIOD = 5
 
 
 @styled()
@@ -48,65 +24,57 @@ def method_figure(
     images: Tensor, grid: int = 4, max_ratio: float = 0.6, epochs: int = 200, seed: int = 0
 ) -> Plot:
     """Return Figure 1: saliency above, and the masks of a linear curriculum below."""
-    figure, axes = panels(2, 4, (2.2, 2.35))
-    ratios, probabilities = schedule("linear", epochs, max_ratio), patch_saliency(images, grid)
-    _draw_image(axes[0, 0], images, "Image")
-    _draw_saliency(axes[0, 1], axes[0, 2], images, probabilities, grid)
-    marked = [max(0, round(epochs * share) - 1) for share in (0, 1 / 3, 2 / 3, 1)]
-    _draw_schedule(axes[0, 3], "linear", ratios, marked)
-    for axis, epoch in zip(axes[1], marked, strict=True):
-        _draw_masked(axis, images, probabilities, grid, ratios[epoch], epoch, seed)
-    return Plot("figure1", figure)
+    with _bad_values_refused():
+        ratios = schedule("linear", epochs, max_ratio)
+        probabilities = patch_saliency(images, grid)
+    marked = [max(1, round(epochs * third / 3)) for third in range(4)]
+    figure, (above, below) = panels(2, 4, (2.2, 2.35))
+    _draw_image(above[0], images, "Image")
+    _draw_saliency(above[1], above[2], images, probabilities, grid)
+    _draw_schedule(above[3], ratios, marked)
+    for axis, epoch in zip(below, marked, strict=True):
+        ratio = ratios[epoch - 1]
+        masked = mask_patches(images, ratio, grid, probabilities, torch.Generator().manual_seed(seed))
+        _draw_image(axis, masked, f"Epoch {epoch}: {hidden_count(grid**2, ratio)} of {grid**2} hidden")
+    title = "Figure 1: an image, its gradients, its patches' chances, and its masks by epoch"
+    return Plot("figure1", figure, title=title)
 
 
 @styled()
 def schedules_figure(epochs: int = 200, max_ratio: float = 0.5, period: int = 20) -> Plot:
     """Return Figure 2, and beside it the schedules of the authors' code where they differ."""
-    figure, axes = panels(1, 2, (4.2, 3.3))
-    printed = ("constant", "linear", "log", "exp", "linear_repeat")
-    released = ("linear_repeat_released", "log_released", "exp_released")
-    for axis, names, title in zip(
-        axes[0], (printed, released), ("Printed formulas", "Released code"), strict=True
-    ):
-        for name in names:
-            own_period = 5 if name in released else period
-            label = name.removesuffix("_released").replace("_", " ").capitalize()
-            style = line_style(name) | (
-                {"alpha": 0.45, "linestyle": "-", "lw": 0.7} if name == released[0] else {}
-            )
-            label += f", period {own_period}" if "repeat" in name else ""
-            axis.plot(
-                range(1, epochs + 1), schedule(name, epochs, max_ratio, own_period), label=label, **style
-            )
-        axis.set(
-            xlabel="Epoch", ylabel="Masking ratio", title=title, ylim=(-0.01, max(max_ratio, 0.05) * 1.3)
-        )
-        axis.legend(loc="upper center", ncols=3, columnspacing=1, handlelength=1.6, fontsize=7.5)
-    return Plot("figure2", figure)
+    figure, [[left, right]] = panels(1, 2, (4.2, 3.3))
+    printed = ["constant", "linear", "log", "exp", "linear_repeat"]
+    released = ["linear_repeat_released", "log_released", "exp_released"]
+    with _bad_values_refused():
+        _draw_schedules(left, "Printed formulas", printed, epochs, max_ratio, period)
+        _draw_schedules(right, "Released code", released, epochs, max_ratio, _RELEASED_PERIOD)
+    return Plot("figure2", figure, title="Figure 2: the masking ratio by epoch, under each schedule")
 
 
-@styled()
-def mask_view(
-    images: Tensor,
-    *,
-    grid: int = 4,
-    schedule_name: str = "linear_repeat",
-    max_ratio: float = 0.4,
-    epoch: int = 5,
-    epochs: int = 40,
-    seed: int = 0,
-    masking: str = "gradient",
-) -> Plot:
-    """Return one image's way through CBM at `epoch`, counted from 1."""
-    figure, axes = panels(1, 5, (2.2, 2.4))
-    ratios, probabilities = schedule(schedule_name, epochs, max_ratio), patch_saliency(images, grid)
-    if masking == "uniform":
-        probabilities = torch.full_like(probabilities, 1 / grid**2)
-    _draw_image(axes[0, 0], images, "Image")
-    _draw_saliency(axes[0, 1], axes[0, 2], images, probabilities, grid)
-    _draw_masked(axes[0, 3], images, probabilities, grid, ratios[epoch - 1], epoch - 1, seed)
-    _draw_schedule(axes[0, 4], schedule_name, ratios, [epoch - 1])
-    return Plot("explore_masks", figure)
+@contextmanager
+def _bad_values_refused() -> Iterator[None]:
+    """The library checks the values, which a user has typed into a notebook."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise UserError(str(error)) from None
+
+
+def _draw_schedules(
+    axis: Any, title: str, names: list[str], epochs: int, max_ratio: float, period: int
+) -> None:
+    for name in names:
+        ratios = schedule(name, epochs, max_ratio, period)
+        label = name.removesuffix("_released").replace("_", " ").capitalize()
+        if "repeat" in name:
+            label += f", period {period}"
+        style = line_style(name)
+        if name == "linear_repeat_released":  # Its many teeth would hide the other lines.
+            style |= {"alpha": 0.45, "linestyle": "-", "linewidth": 0.7}
+        axis.plot(range(1, epochs + 1), ratios, label=label, **style)
+    axis.set(xlabel="Epoch", ylabel="Masking ratio", title=title, ylim=(-0.01, 1.3 * max(max_ratio, 0.05)))
+    axis.legend(loc="upper center", ncols=3, columnspacing=1, handlelength=1.6, fontsize=7.5)
 
 
 def _draw_image(axis: Any, images: Tensor, title: str) -> None:
@@ -115,15 +83,9 @@ def _draw_image(axis: Any, images: Tensor, title: str) -> None:
     bare(axis)
 
 
-def _draw_masked(
-    axis: Any, images: Tensor, probabilities: Tensor, grid: int, ratio: float, epoch: int, seed: int
-) -> None:
-    masked = mask_patches(images, ratio, grid, probabilities, torch.Generator().manual_seed(seed))
-    _draw_image(axis, masked, f"Epoch {epoch + 1}: {hidden_count(grid**2, ratio)} of {grid**2} hidden")
-
-
 def _draw_saliency(left: Any, right: Any, images: Tensor, probabilities: Tensor, grid: int) -> None:
-    magnitude, percent = gradient_magnitude(images)[0], 100 * probabilities.reshape(grid, grid).numpy()
+    magnitude = gradient_magnitude(images)[0]
+    percent = 100 * probabilities.reshape(grid, grid).numpy()
     left.imshow(magnitude.numpy(), cmap="gray", vmin=0, vmax=float(magnitude.quantile(0.99)) or 1)
     left.set_title("Gradient magnitude")
     shown = right.imshow(percent, cmap="viridis", vmin=0)
@@ -138,15 +100,8 @@ def _draw_saliency(left: Any, right: Any, images: Tensor, probabilities: Tensor,
     bare(right)
 
 
-def _draw_schedule(axis: Any, name: str, ratios: list[float], marked: list[int]) -> None:
-    axis.plot(range(1, len(ratios) + 1), ratios, **line_style(name))
-    axis.plot(
-        [epoch + 1 for epoch in marked],
-        [ratios[epoch] for epoch in marked],
-        "o",
-        color="black",
-        clip_on=False,
-    )
-    axis.set(
-        xlabel="Epoch", ylabel="Masking ratio", title=f"Schedule: {name}", ylim=(0, max(*ratios, 0.05) * 1.1)
-    )
+def _draw_schedule(axis: Any, ratios: list[float], marked: list[int]) -> None:
+    axis.plot(range(1, len(ratios) + 1), ratios, **line_style("linear"))
+    axis.plot(marked, [ratios[epoch - 1] for epoch in marked], "o", color="black", clip_on=False)
+    axis.set(xlabel="Epoch", ylabel="Masking ratio", title="Linear schedule")
+    axis.set_ylim(0, 1.1 * max(*ratios, 0.05))

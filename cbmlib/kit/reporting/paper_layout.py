@@ -1,115 +1,142 @@
-"""A results table as the paper prints it: bare figures, the best in bold, and the rest in the caption."""
+"""A results table to submit: bare figures, the best in bold, and a short caption."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from typing import NamedTuple
 
 import numpy as np
 
-from cbmlib.kit.analysis.comparisons import against_baselines, with_baselines
-from cbmlib.kit.analysis.scores import metric_named, scores
+from cbmlib.kit.analysis.comparisons import against_baselines, pair_label
+from cbmlib.kit.analysis.metrics import metric_named
+from cbmlib.kit.analysis.scores import paused_scores, scores
 from cbmlib.kit.analysis.statistics import mean_and_deviation
+from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.results import ConditionResult, Results
-from cbmlib.kit.reporting.captions import listed, pair_label
-from cbmlib.kit.reporting.cells import paused_scores, paused_text, spread_text
-from cbmlib.kit.reporting.latex import Entry, Typeset
+from cbmlib.kit.reporting.captions import baselines_text, listed, size_text
+from cbmlib.kit.reporting.cells import failure_text, rough_mean_text, spread_text
+from cbmlib.kit.reporting.latex import Entry, Heading, Typeset
+from cbmlib.kit.reporting.results_grid import Column, ResultsGrid, Row
 from cbmlib.kit.reporting.text_table import NOTHING
 
-
-class Column(NamedTuple):
-    subject: str  # the name of its data set or metric
-    label: str
-    part: str  # "measured", "published", ...
-
-    @property
-    def heading(self) -> str:
-        return f"{self.label}, {self.part}" if self.label else self.part
+_ARROWS = {1: "↑", -1: "↓", 0: ""}
 
 
-class Row(NamedTuple):
-    names: list[str]
-    texts: dict[Column, str]
-    printed: dict[Column, Entry]  # where a paper prints other than the text
+def typeset(grid: ResultsGrid, what: str, with_published: bool) -> Typeset:
+    """Return the table as a paper prints it. `what` names its figures."""
+    rows, columns = grid.rows, grid.columns
+    if not with_published:
+        rows = [row for row in rows if row.results]
+        columns = [column for column in columns if not column.is_published]
+    # What all rows share, such as their model, goes into the caption. The last key is the regime.
+    keys = range(len(grid.keys))
+    shared = [key for key in keys[:-1] if len({row.names[key] for row in rows}) == 1]
+    kept = [key for key in keys if key not in shared]
+
+    entries = {metric: _entries(grid.results, metric) for metric in grid.metrics}
+
+    def entry(row: Row, column: Column) -> Entry:
+        if column in row.results:
+            return entries[column.metric][row.results[column].condition]
+        return Entry(row.texts.get(column, NOTHING))
+
+    body = []
+    for row in rows:
+        names = [Entry(row.names[key]) for key in kept]
+        body.append(names + [entry(row, column) for column in columns])
+    header = [Heading(grid.keys[key]) for key in kept] + _headings(columns)
+    setting = listed(rows[0].names[key] for key in shared)
+    caption = _caption(grid.results, what, setting, [entry for row in body for entry in row])
+    return Typeset(caption, header, body, len(kept), centred=True)
 
 
-def printed_entries(results: Results, metric: str) -> dict[Hashable, Entry]:
-    """Return each condition's entry."""
-    named, entries = metric_named(metric), {}
-    marks = {
-        c.first.condition: {1: "↑", -1: "↓", 0: ""}[c.difference.sign]
-        for c in (against_baselines(results, metric) if results.design.request.profile.evidence else [])
-        if c.first and c.difference and c.complete
-    }
-    # Arms with wrong labels have another task, and so their own best.
-    groups = defaultdict(list)
-    for result in results.conditions:
-        groups[result.condition.pair, result.condition.recipe.label_noise].append(result)
-    for group in groups.values():
-        values = {result.condition: list(scores(result, metric).values()) for result in group}
-        means = {
-            c: round(named.direction * np.mean(some), named.digits) for c, some in values.items() if some
-        }
-        for result in group:
-            condition = result.condition
-            if condition in means:
-                text = spread_text(*mean_and_deviation(values[condition]), named.digits)
-                entries[condition] = Entry(
-                    text, len(means) > 1 and means[condition] == max(means.values()), marks.get(condition, "")
-                )
-            else:
-                entries[condition] = Entry(_unfinished(result, metric))
-    return dict(entries.items())
+def _headings(columns: list[Column]) -> list[Heading]:
+    if all(column.part == "measured" or not column.label for column in columns):
+        return [Heading(column.label or column.part) for column in columns]
+    return [Heading(column.part.capitalize(), group=column.label) for column in columns]
 
 
-def typeset(
-    results: Results, keys: list[str], columns: list[Column], rows: list[Row], what: str, notes: str
-) -> Typeset:
-    constant = [i for i in range(len(keys) - 1) if len({row.names[i] for row in rows}) == 1]
-    kept = [i for i in range(len(keys)) if i not in constant]
-    plain = all(column.part == "measured" or not column.label for column in columns)
-    header = [("", keys[i]) for i in kept]
-    header += [("", c.label or c.part) if plain else (c.label, c.part.capitalize()) for c in columns]
-    body = [
-        [Entry(row.names[i]) for i in kept]
-        + [row.printed.get(column) or Entry(row.texts.get(column, NOTHING)) for column in columns]
-        for row in rows
-    ]
-    parts = [f"{listed(rows[0].names[i] for i in constant)}."] if constant else []
-    parts.append(f"{what}, mean ± sample deviation over {_seed_counts(results)}.")
-    entries = [entry for row in body for entry in row]
+def _caption(results: Results, what: str, setting: str, entries: list[Entry]) -> str:
+    profile = results.design.request.profile
+    scale = [setting] if setting else []
+    if results.records:
+        scale.append(size_text(results.records))
+    if not profile.evidence:
+        scale.append(f"{profile.name} profile")
+    if scale:
+        what += f" ({listed(scale)})"
+    parts = [f"{what}, mean ± deviation over {_seed_counts(results)}"]
     if any(entry.bold for entry in entries):
-        parts.append("The best measured mean is in bold.")
+        parts.append("bold: best")
     if any(entry.mark for entry in entries):
-        baselines = " or ".join(dict.fromkeys(b.condition.arm.label for _, b in with_baselines(results)))
         parts.append(
-            f"↑, ↓: above or below the baseline ({baselines}) by a 95% interval paired by seed, uncorrected."
+            f"↑, ↓: above or below the baseline ({baselines_text(results)}) by a paired 95% interval"
         )
-    if any(not (result.finished or result.paused or result.errors) for result in results.conditions):
-        parts.append("A dash: not run.")
-    return Typeset(" ".join([*parts, notes]), header, body, len(kept), centred=True)
+    if any(result.status == "missing" for result in results.conditions):
+        parts.append("dash: not run")
+    return "; ".join(parts) + "."
 
 
-def _unfinished(result: ConditionResult, metric: str) -> str:
+def _entries(results: Results, metric: str) -> dict[Condition, Entry]:
+    arrows = {}
+    if results.design.request.profile.evidence:
+        for comparison in against_baselines(results, metric):
+            if comparison.first and comparison.difference and comparison.complete:
+                arrows[comparison.first.condition] = _ARROWS[comparison.difference.sign]
+    best = _best(results, metric)
+    entries = {}
+    for result in results.conditions:
+        condition = result.condition
+        values = list(scores(result, metric).values())
+        if values:
+            text = spread_text(*mean_and_deviation(values), metric_named(metric).digits)
+            entries[condition] = Entry(text, bold=condition in best, mark=arrows.get(condition, ""))
+        else:
+            entries[condition] = Entry(_unfinished_text(result, metric))
+    return entries
+
+
+def _best(results: Results, metric: str) -> list[Condition]:
+    """Return the conditions whose mean, as it is printed, is the best among two or more rivals."""
+    named = metric_named(metric)
+    rivals: dict[object, dict[Condition, float]] = defaultdict(dict)
+    for result in results.conditions:
+        values = list(scores(result, metric).values())
+        if values:
+            # Arms with wrong labels have another task, and so their own best.
+            task = (result.condition.pair, result.condition.recipe.label_noise)
+            rivals[task][result.condition] = round(named.direction * np.mean(values), named.digits)
+    best = []
+    for means in rivals.values():
+        if len(means) > 1:
+            best += [condition for condition, mean in means.items() if mean == max(means.values())]
+    return best
+
+
+def _unfinished_text(result: ConditionResult, metric: str) -> str:
     epoch, values = paused_scores(result, metric)
     if epoch:
-        return f"{paused_text(values, metric)} (epoch {epoch})"
-    return "failed" if result.errors else "paused" if result.paused else NOTHING
+        return f"{rough_mean_text(values, metric)} (epoch {epoch})"
+    if result.errors:
+        return failure_text(result)
+    return "paused" if result.paused else NOTHING
 
 
 def _seed_counts(results: Results) -> str:
-    by_count, by_arm = defaultdict(list), defaultdict(set)
+    """Return the number of seeds that most arms have, and then the exceptions."""
+    conditions_by_count = defaultdict(list)
+    counts_by_arm = defaultdict(set)
     for result in results.conditions:
-        if count := len(result.finished or result.paused):
-            by_count[count].append(result.condition)
-            by_arm[result.condition.arm.name].add(count)
-    if not by_count:
+        count = len(result.finished or result.paused)
+        if count:
+            conditions_by_count[count].append(result.condition)
+            counts_by_arm[result.condition.arm.name].add(count)
+    if not conditions_by_count:
         return "seeds"
-    usual, *others = sorted(by_count, key=lambda count: -len(by_count[count]))
-    exceptions = [
-        f"n={count} for "
-        + listed(
-            c.arm.label + f" on {pair_label(c)}" * (len(by_arm[c.arm.name]) > 1) for c in by_count[count]
-        )
-        for count in others
-    ]
-    return f"n={usual} seed{'s' * (usual > 1)}" + (f" ({'; '.join(exceptions)})" if exceptions else "")
+
+    def name(condition: Condition) -> str:
+        if len(counts_by_arm[condition.arm.name]) > 1:
+            return f"{condition.arm.label} on {pair_label(condition)}"
+        return condition.arm.label
+
+    usual, *others = sorted(conditions_by_count, key=lambda count: -len(conditions_by_count[count]))
+    text = "n=1 seed" if usual == 1 else f"n={usual} seeds"
+    exceptions = [f"n={count} for {listed(map(name, conditions_by_count[count]))}" for count in others]
+    return f"{text} ({'; '.join(exceptions)})" if exceptions else text

@@ -1,7 +1,5 @@
 """One look for every figure, and one colour-blind-safe colour for each regime."""
 
-import textwrap
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,19 +11,21 @@ import numpy as np
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, and three of Paul Tol's muted one.
-BLACK, ORANGE, SKY, GREEN, BLUE, VERMILION, PURPLE = (
-    "#000000",
-    "#E69F00",
-    "#56B4E9",
-    "#009E73",
-    "#0072B2",
-    "#D55E00",
-    "#CC79A7",
-)
-INDIGO, OLIVE, WINE = "#332288", "#999933", "#882255"
+BLACK = "#000000"
+ORANGE = "#E69F00"
+SKY = "#56B4E9"
+GREEN = "#009E73"
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+PURPLE = "#CC79A7"
+INDIGO = "#332288"
+OLIVE = "#999933"
+WINE = "#882255"
 
-_LONG_DASH, _DASH_DOTS = (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1))
-_LINES: dict[str, tuple[str, Any]] = {
+Line = tuple[str, Any]  # a colour, and dashes
+_LONG_DASH = (0, (7, 2))
+_DASH_DOTS = (0, (4, 1, 1, 1, 1, 1))
+_LINES: dict[str, Line] = {
     "conventional": (BLACK, "-"),
     "no_pretraining": (BLACK, "-."),
     "cbs": (ORANGE, "-"),
@@ -33,10 +33,12 @@ _LINES: dict[str, tuple[str, Any]] = {
     "lerac": (GREEN, "-"),
     "efficienttrain": (PURPLE, "-"),
     "cbm": (VERMILION, "-"),
+    "recommended": (BLUE, "-"),
+    "recommended_augmented": (BLUE, "--"),
     "linear_repeat": (VERMILION, "-"),
     "linear_repeat_released": (VERMILION, "--"),
     "constant": (OLIVE, "-"),
-    "linear": (BLUE, "-"),
+    "linear": (SKY, "--"),
     "log": (INDIGO, "-"),
     "log_released": (INDIGO, "--"),
     "exp": (WINE, "-"),
@@ -60,7 +62,7 @@ _LINES: dict[str, tuple[str, Any]] = {
     "random_erasing": (SKY, "-."),
     "hide_and_seek": (PURPLE, ":"),
     "gridmask": (OLIVE, _LONG_DASH),
-    "cbm_shifted": (BLUE, _LONG_DASH),
+    "cbm_shifted": (WINE, _LONG_DASH),
     "cbm_falling": (ORANGE, "--"),
     "spl": (GREEN, ":"),
     "superloss": (SKY, "--"),
@@ -78,7 +80,8 @@ _COLOURS = (BLUE, GREEN, ORANGE, PURPLE, SKY, INDIGO, OLIVE, WINE, VERMILION)
 _DASHES = ("-", "--", "-.", ":", _LONG_DASH, _DASH_DOTS)
 _MARKERS = "osD^vPX*<>hp"
 # In inches: a column of a two-column article, and both.
-COLUMN, PAGE = 3.3, 6.9
+COLUMN = 3.3
+PAGE = 6.9
 _SETTINGS: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -90,7 +93,6 @@ _SETTINGS: Any = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # A class may be called $5.
 }
-_CAPTION_CHARACTERS_PER_INCH = 17
 
 
 @contextmanager
@@ -101,44 +103,52 @@ def styled() -> Iterator[None]:
 
 
 def line_style(arm: str) -> dict[str, Any]:
-    for suffix, dashes in _VARIANTS.items():
-        if arm.endswith(suffix) and arm not in _LINES:
-            return line_style(arm.removesuffix(suffix)) | {"linestyle": dashes}
-    others = (ORANGE, SKY, GREEN, BLUE, PURPLE, INDIGO, OLIVE, WINE)
-    colour, dashes = _LINES.get(arm) or (others[zlib.crc32(arm.encode()) % len(others)], _DASH_DOTS)
+    """Return the colour and dashes of an arm that is drawn alone."""
+    colour, dashes = _usual_line(arm) or (BLUE, _DASH_DOTS)
     return {"color": colour, "linestyle": dashes}
 
 
-def line_styles(arms: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """Return a style for each arm of one plot. No two are alike, and the kit's arms keep their own."""
+def line_styles(arms: Iterable[str], dashed: bool = True) -> dict[str, dict[str, Any]]:
+    """Return a style for each arm of one plot. No two are alike, and the kit's arms keep their own.
 
-    def is_the_kits(arm: str) -> bool:
-        return any(arm.removesuffix(suffix) in _LINES for suffix in _VARIANTS)
-
-    markers = dict(zip(dict.fromkeys(arms), cycle(_MARKERS), strict=False))
-    lines: dict[str, tuple[str, Any]] = {}
-    for arm in sorted(markers, key=lambda arm: not is_the_kits(arm)):
-        line = tuple(line_style(arm).values())
-        if not is_the_kits(arm) or line in lines.values():
-            colours, taken = Counter(colour for colour, _ in lines.values()), Counter(lines.values())
-            choices = [(colour, dashes) for dashes in _DASHES for colour in _COLOURS]
-            line = min(choices, key=lambda choice: (taken[choice], colours[choice[0]]))
-        lines[arm] = line
+    Without `dashed` all lines are solid, so the arms differ in colour and leave the dashes to the caller.
+    """
+    arms = list(dict.fromkeys(arms))
+    lines: dict[str, Line] = {}
+    for arm in arms:
+        line = _usual_line(arm)
+        if line and not dashed:
+            line = (line[0], "-")
+        if line and line not in lines.values():
+            lines[arm] = line
+    for arm in arms:
+        if arm not in lines:
+            lines[arm] = _least_used_line(list(lines.values()), _DASHES if dashed else ("-",))
     return {
         arm: {"color": lines[arm][0], "linestyle": lines[arm][1], "marker": marker, "markersize": 3}
-        for arm, marker in markers.items()
+        for arm, marker in zip(arms, cycle(_MARKERS), strict=False)
     }
 
 
-def panels(
-    rows: int, columns: int, size: tuple[float, float], caption: str = ""
-) -> tuple[Figure, np.ndarray]:
-    """Return a figure and its (rows, columns) axes, each of `size` inches, above `caption`."""
-    width = max(columns * size[0], 5.5)
-    lines = textwrap.wrap(caption, int(width * _CAPTION_CHARACTERS_PER_INCH))
-    figure = Figure(figsize=(width, rows * size[1] + 0.12 * len(lines)), layout="constrained")
-    if lines:
-        figure.supxlabel("\n".join(lines), fontsize=7, color="0.3")
+def _usual_line(arm: str) -> Line | None:
+    if arm in _LINES:
+        return _LINES[arm]
+    for suffix, dashes in _VARIANTS.items():
+        base = arm.removesuffix(suffix)
+        if base in _LINES:
+            return _LINES[base][0], dashes
+    return None
+
+
+def _least_used_line(used: list[Line], all_dashes: tuple[Any, ...]) -> Line:
+    colour_counts = Counter(colour for colour, _ in used)
+    choices = [(colour, dashes) for dashes in all_dashes for colour in _COLOURS]
+    return min(choices, key=lambda line: (used.count(line), colour_counts[line[0]]))
+
+
+def panels(rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, np.ndarray]:
+    """Return a figure and its (rows, columns) axes, each of `size` inches."""
+    figure = Figure(figsize=(max(columns * size[0], 5.5), rows * size[1]), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 

@@ -2,12 +2,14 @@
 
 import html
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
+from tabulate import tabulate
 
-from cbmlib.kit.reporting.latex import Entry, Typeset, one_line, table_source
+from cbmlib.kit.reporting.latex import Entry, Heading, Typeset, one_line, table_source
 from cbmlib.kit.support.files import write_text
 
 NOTHING = "–"
@@ -17,75 +19,70 @@ NOTHING = "–"
 class Table:
     name: str  # of its files
     title: str
-    caption: str
+    description: str  # what a reader needs to understand the figures
     header: list[str]
     rows: list[list[str]]
     frame: pd.DataFrame | None = None  # the numbers behind the text, for the CSV
     keys: int = 1  # leading columns that name a row
     typeset: Typeset | None = None  # its form in a paper, where that is another
+    provenance: str = ""  # where the figures come from
+
+    @property
+    def caption(self) -> str:
+        return f"{self.description} {self.provenance}".strip()
 
     def text(self) -> str:
-        lines = [[one_line(cell) for cell in line] for line in (self.header, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        lines.insert(1, ["-" * width for width in widths])
-        to_the_left = [f"{{:<{width + 1}}}".format for width in widths]
-        body = pd.DataFrame(lines).to_string(index=False, header=False, formatters=to_the_left)
-        return "\n".join(["", self.title, *map(str.rstrip, body.split("\n")), self.caption])
+        return "\n".join(["", self.title, self._tabulated("simple", one_line, align="left"), self.caption])
 
     def markdown(self) -> str:
-        header, *rows = [
-            "| " + " | ".join(map(markdown_text, line)) + " |" for line in (self.header, *self.rows)
-        ]
-        rule = "|" + " --- |" * len(self.header)
-        return "\n".join(
-            [
-                f"**{markdown_text(self.title)}**",
-                "",
-                header,
-                rule,
-                *rows,
-                "",
-                markdown_prose(self.caption),
-                "",
-            ]
-        )
+        parts = [f"**{markdown_text(self.title)}**"] if self.title else []
+        parts += [self._tabulated("github", markdown_text), markdown_prose(self.caption)]
+        return "\n\n".join(parts) + "\n"
 
     def html(self) -> str:
         """Return the bare <table>."""
-        frame = pd.DataFrame(self.rows, columns=self.header)
-        with pd.option_context("display.max_colwidth", None):
-            return str(frame.to_html(index=False, border=0, justify="left"))
+        return self._tabulated("html", one_line)  # This format escapes by itself.
 
     def latex(self) -> str:
         if self.typeset:
-            return table_source(self.name, self.title, self.typeset)
+            return table_source(self.name, self.title, self.typeset, comment=self.caption)
         table = self.without_constant_keys()
+        header = [Heading(text) for text in table.header]
         rows = [[Entry(cell) for cell in row] for row in table.rows]
-        plain = Typeset(table.caption, [("", heading) for heading in table.header], rows, table.keys)
-        return table_source(self.name, self.title, plain)
+        plain = Typeset(table.description, header, rows, table.keys)
+        return table_source(self.name, self.title, plain, comment=self.provenance)
 
     def csv(self) -> str:
         frame = pd.DataFrame(self.rows, columns=self.header) if self.frame is None else self.frame
-        return str(
-            frame.map(_never_a_formula)
-            .rename(columns=_never_a_formula)
-            .to_csv(index=False, float_format="%.6g", lineterminator="\n")
-        )
+        frame = frame.map(_never_a_formula).rename(columns=_never_a_formula)
+        return str(frame.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
 
     def save(self, folder: Path) -> None:
         for suffix, text in (("csv", self.csv()), ("md", self.markdown()), ("tex", self.latex())):
             write_text(folder / f"{self.name}.{suffix}", text)
 
     def without_constant_keys(self) -> "Table":
-        """Move what all rows share, such as their model, to the caption."""
-        constant = [i for i in range(self.keys - 1) if len({row[i] for row in self.rows}) == 1]
+        """Move what all rows share, such as their model, to the description."""
+        constant = [key for key in range(self.keys - 1) if len({row[key] for row in self.rows}) == 1]
         if not constant:
             return self
-        header, *rows = [
-            [cell for i, cell in enumerate(line) if i not in constant] for line in (self.header, *self.rows)
-        ]
-        caption = f"{', '.join(self.rows[0][i] for i in constant)}. {self.caption}"
-        return replace(self, caption=caption, header=header, rows=rows, keys=self.keys - len(constant))
+
+        def shortened(line: list[str]) -> list[str]:
+            return [cell for column, cell in enumerate(line) if column not in constant]
+
+        shared = ", ".join(self.rows[0][key] for key in constant)
+        return replace(
+            self,
+            description=f"{shared}. {self.description}",
+            header=shortened(self.header),
+            rows=[shortened(row) for row in self.rows],
+            keys=self.keys - len(constant),
+        )
+
+    def _tabulated(self, form: str, escape: Callable[[str], str], align: str | None = None) -> str:
+        rows = [list(map(escape, row)) for row in self.rows]
+        header = list(map(escape, self.header))
+        return str(tabulate(rows, header, tablefmt=form, disable_numparse=True, stralign=align))
 
     def _repr_html_(self) -> str:
         parts = f"<b>{html.escape(self.title)}</b>{self.html()}<p>{html_prose(self.caption)}</p>"
@@ -102,7 +99,8 @@ def markdown_text(text: str) -> str:
 def markdown_prose(text: str) -> str:
     """Escape `text`, but keep its `commands` as code."""
     parts = re.split(r"(`[^`]+`)", one_line(text))
-    return "".join(part if number % 2 else markdown_text(part) for number, part in enumerate(parts))
+    parts[::2] = map(markdown_text, parts[::2])  # Every second part is a command.
+    return "".join(parts)
 
 
 def html_prose(text: str) -> str:
@@ -111,8 +109,6 @@ def html_prose(text: str) -> str:
 
 def _never_a_formula(value: object) -> object:
     """Keep a spreadsheet from running text as a formula."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"
+    return value

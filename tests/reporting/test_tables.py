@@ -1,3 +1,4 @@
+import html
 import io
 from dataclasses import replace
 
@@ -5,18 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
-from matplotlib.figure import Figure
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from cbmlib.kit.cli.listing import run_lines
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.identity import stored_results
-from cbmlib.kit.experiments.params import load_arms, load_experiments
 from cbmlib.kit.experiments.request import make_request
-from cbmlib.kit.reporting import plots, style, tables
-from cbmlib.kit.reporting.galleries import pick_disagreements
+from cbmlib.kit.regimes import REGISTRY, Regime
+from cbmlib.kit.reporting import class_tables, tables
 from cbmlib.kit.reporting.text_table import Table
 from cbmlib.kit.support.errors import UserError
-from tests.reporting.invented import AWKWARD, invented, record
+from tests.helpers import write_classes
+from tests.reporting.invented import AWKWARD, invented, record, records_for
 
 
 def test_measured_failed_missing_and_published_are_kept_apart():
@@ -48,20 +49,13 @@ def test_the_list_of_runs_tells_arms_apart():
     ]
 
 
-def test_figure6_shows_wins_and_losses():
-    predictions = {"conventional": [0, 1, 0, 0], "cbs": [0, 0, 0, 2], "cbm": [0, 0, 1, 0]}
-    groups = pick_disagreements(np.zeros(4), {name: np.array(row) for name, row in predictions.items()})
-    assert [positions.tolist() for positions in groups.values()] == [[1], [2], [3]]
-
-
 def test_names_stay_text():
-    import html
-
     table = Table("t", AWKWARD[0], AWKWARD[1], [AWKWARD[2]], [[name] for name in AWKWARD])
     rendered = MarkdownIt("commonmark").enable("table").render(table.markdown())
     for page in (rendered, table._repr_html_()):
         assert all(f"<td>{html.escape(name)}</td>" in page for name in AWKWARD)
     assert pd.read_csv(io.StringIO(table.csv()))["'=1+1"].tolist() == [n.replace("=", "'=") for n in AWKWARD]
+    assert [line.strip() for line in table.text().splitlines()[4:-1]] == AWKWARD
     assert r"a\_b \& 50\%" in table.latex() and r"\input" not in table.latex()
 
 
@@ -151,53 +145,96 @@ def test_pixels_hidden_and_samples_used_are_columns_where_they_differ():
     assert used == (["Samples used", "Steps"], [["258", "4"], ["120", "2"]])
 
 
-def test_a_sweep_of_several_settings_has_a_line_for_each_arm_and_other_value():
-    sweep = "optimizer=sgd,adamw,adamax cbm.shift=true,false"
-    names = [r.condition.arm.name for r in invented({}, regimes="conventional,cbm", sweep=sweep).conditions]
-    results = invented({n: [i, i + 1] for i, n in enumerate(names)}, regimes="conventional,cbm", sweep=sweep)
-    axis = Figure().subplots()
-    plot = plots.sweep_plot(results, ax=axis)
-    assert plot.figure is axis.figure and plot.name == "table2_sweep"
-    assert [tick.get_text() for tick in axis.get_xticklabels()] == ["sgd", "adamw", "adamax"]
-    assert {bars.get_label(): list(bars.lines[0].get_ydata()) for bars in axis.containers} == {
-        "Conventional": [0.5, 1.5, 2.5],
-        "CBM, cbm.shift=true": [3.5, 5.5, 7.5],
-        "CBM, cbm.shift=false": [4.5, 6.5, 8.5],
-    }
-    table = tables.results_table(results)
-    assert "Every value was scored on the test set" in table.caption and table.frame.optimizer[1] == "adamw"
+def test_a_hidden_share_that_a_regime_does_not_report_is_unknown(monkeypatch):
+    monkeypatch.setitem(
+        REGISTRY, "silent", type("Silent", (Regime,), {"__module__": "mine", "label": "Silent"})
+    )
+    design = make_design("occlusion", make_request("cpu", regimes="conventional,cutout,silent"))
+    histories = [[{}], [{"cutout.hidden_share": 0.2}], [{}]]
+    records = [record(c, 0, 50, history=h) for c, h in zip(design.conditions, histories, strict=True)]
+    table = tables.results_table(stored_results(design, records))
+    assert [row[-1] for row in table.rows] == ["0.0", "20.0", "unknown"]
+    assert r"& unknown \\" in table.latex() and np.isnan(table.frame.hidden_share[2])
 
 
-def test_differences_are_drawn_against_the_named_baseline():
-    results = invented({"conventional": [60, 61, 62], "cbm": [62, 63.1, 64]}, baseline="cbm", seeds="0-2")
-    axis = Figure().subplots()
-    plots.differences_plot(results, ax=axis)
-    row = tables.tests_table(results).frame.iloc[0]
-    assert row.baseline == "cbm" and row.difference == pytest.approx(-6.1 / 3)
-    assert list(axis.lines[0].get_xdata()) == [row.low, row.high]
-    assert axis.lines[2].get_xdata()[0] == pytest.approx(89.20 - 90.48)
+def test_a_caption_counts_what_the_data_left_out_and_says_when_statistics_were_refreshed():
+    def caption(settings, details):
+        design = make_design("table2", make_request("cpu", settings=settings))
+        records = records_for(design, {"conventional": [1], "cbm": [2]}, details=details)
+        return tables.results_table(stored_results(design, records)).description
+
+    text = caption("refresh_statistics=true", {"left_out": {"training copies of test pictures": 1200}})
+    assert text.count("Left out of CIFAR-10: 1,200 training copies of test pictures.") == 1
+    assert "measured anew on unmasked training images" in text
+    assert "Left out" not in caption("", {}) and "anew" not in caption("", {})
 
 
-@pytest.mark.parametrize(("cbs", "scale"), [(55, "linear"), (25, "symlog")])
-def test_a_collapsed_arm_leaves_room_for_the_small_differences(cbs, scale):
-    scores = {"conventional": [60, 61, 62], "cbs": [cbs, cbs + 1.5, cbs + 2], "cbm": [61, 62.1, 63]}
-    axis = Figure().subplots()
-    plots.differences_plot(invented(scores, seeds="0-2"), ax=axis)
-    assert axis.get_xscale() == scale
-    assert ("logarithmic beyond ±5" in axis.get_xlabel()) == (scale == "symlog")
+def test_a_sweeps_caption_says_what_its_values_were_scored_on():
+    def caption(scores, name="figure3", **request):
+        return tables.results_table(invented(scores, name=name, **request)).caption
+
+    assert "optimistic" in caption({"grid_2": [1], "grid_4": [2]})
+    assert "optimistic" not in caption({"grid_4": [2]})
+    on_validation = caption({}, "table2", sweep="cbm.grid=2,4", settings="evaluate_on=validation")
+    assert "scored on validation data" in on_validation and "optimistic" not in on_validation
+
+    request = make_request("cpu", regimes="cbm", sweep="cbm.grid=2,4", search=True)
+    design = make_design("table2", replace(request, winners=("cbm cbm.grid=4",)))
+    paused_winner = stored_results(design, [record(design.conditions[0], 0, [10, 20])])
+    text = tables.results_table(paused_winner).caption
+    assert "chosen on validation data" in text and "optimistic" not in text
 
 
-def test_too_few_axes_are_refused():
-    design = make_design("table2", make_request("demo"))
-    results = stored_results(design, [record(condition, 0, 50) for condition in design.conditions])
-    with pytest.raises(UserError, match="3 panels"):
-        plots.learning_curves(results, ax=Figure().subplots())
+def test_any_metric_has_its_paired_interval_and_is_named():
+    design = make_design("table2", make_request("cpu", regimes="conventional,cbm"))
+    conventional, cbm = design.conditions
+    records = [record(conventional, seed, 50, metrics={"accuracy": 50, "ece": 10}) for seed in range(3)]
+    records += [record(cbm, seed, 50, metrics={"accuracy": 50, "ece": 9 - seed}) for seed in range(3)]
+    results = stored_results(design, records)
+    margin = 4.302653 / 3**0.5  # Differences of -1, -2 and -3 have a deviation of 1.
+    tests = tables.tests_table(results, metric="ECE")
+    both = tables.differences_table(results, ["accuracy", "ece"])
+    for row in (tests.frame.iloc[1], both.frame.iloc[1]):
+        assert row.metric == "ece" and [row.low, row.high] == pytest.approx([-2 - margin, -2 + margin])
+    assert "ECE" in tests.title and both.header[3:5] == ["Accuracy (%)", "ECE (%)"]
+    with pytest.raises(UserError, match="acuracy"):
+        tables.tests_table(results, metric="acuracy")
 
 
-def test_no_two_arms_of_a_plot_look_alike():
-    for arms in [
-        [*load_arms()][:30] + [f"mine{n}" for n in range(12)],
-        *(e.arms for e in load_experiments().values()),
-    ]:
-        assert len({(s["color"], s["linestyle"]) for s in style.line_styles(arms).values()}) == len(arms)
-    assert style.line_styles(["mine", "cbm"])["cbm"]["color"] == style.VERMILION
+def test_training_time_is_compared_on_like_hardware_only():
+    design = make_design("table2", make_request("cpu", regimes="conventional,cbs,cbm"))
+    conventional, cbs, cbm = design.conditions
+
+    def timed(condition, seed, hardware, seconds):
+        return record(condition, seed, 50, hardware=f"CPU {hardware}", cpu_seconds_per_epoch=seconds)
+
+    records = [
+        timed(conventional, 0, "slow", 20),
+        timed(conventional, 1, "fast", 10),
+        timed(cbs, 0, "new", 5),
+    ]
+    records += [timed(cbm, 0, "fast", 11), timed(cbm, 1, "slow", 22), timed(cbm, 2, "new", 99)]
+    table = tables.differences_table(stored_results(design, records))
+    assert [row[-1] for row in table.rows] == ["–", "1.10"]
+
+
+def test_unequal_classes_add_balanced_accuracy_and_the_class_tables_agree_with_sklearn(tmp_path):
+    labels = (np.arange(400) < 45).astype(int)
+    found = [
+        np.where(np.isin(np.arange(400), range(40 - seed, 120)), 1 - labels, labels) for seed in range(3)
+    ]
+    folder = write_classes(tmp_path / "my scans", count=1)
+    design = make_design("compare", make_request("cpu", data=folder, regimes="conventional,cbm"))
+    scores = {"conventional": [labels * 0] * 3, "cbm": found}
+    results = stored_results(
+        design, records_for(design, scores, labels=labels, details={"class_counts": [7, 3]})
+    )
+
+    balanced = 100 * np.mean([balanced_accuracy_score(labels, answers) for answers in found])
+    assert tables.results_table(results).frame.balanced_accuracy_mean.tolist() == pytest.approx(
+        [50, balanced]
+    )
+    assert class_tables.classes_table(results).rows[1][1:] == ["class 1", "3", "45", "0.00", "86.67"]
+    expected = np.mean([confusion_matrix(labels, answers) for answers in found], 0)
+    rows = class_tables.confusion_table(results).rows[2:]
+    assert np.array([row[3:] for row in rows], float) == pytest.approx(expected)

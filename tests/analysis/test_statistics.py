@@ -1,8 +1,8 @@
+import math
+
 import numpy as np
 import pytest
 from scipy import stats
-from statsmodels.stats.contingency_tables import cochrans_q
-from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestPower
 
 from cbmlib.kit.analysis.statistics import (
@@ -16,12 +16,11 @@ from cbmlib.kit.reporting import tables
 from tests.reporting.invented import invented
 
 
-@pytest.mark.parametrize("classifiers", [2, 5])
-def test_cochran_against_statsmodels(classifiers):
-    correct = np.random.default_rng(0).random((300, classifiers)) < np.linspace(0.6, 0.7, classifiers)
-    expected = cochrans_q(correct.astype(int))
-    assert cochran_q(correct) == pytest.approx((expected.statistic, expected.pvalue))
-    assert cochran_q(np.ones((5, classifiers), bool)) == (0, 1)
+def test_cochran_by_hand():
+    # For two classifiers Q is McNemar's statistic: (9 - 3)² / (9 + 3), with one degree of freedom.
+    correct = np.array([[True, False]] * 9 + [[False, True]] * 3 + [[True, True]] * 20 + [[False, False]] * 5)
+    assert cochran_q(correct) == pytest.approx((3, math.erfc(math.sqrt(3 / 2))))
+    assert cochran_q(np.ones((5, 2), bool)) == (0, 1)
 
 
 def test_the_paired_interval_by_hand():
@@ -33,10 +32,10 @@ def test_the_paired_interval_by_hand():
     assert agreeing.sign == 0 and "no spread" in agreeing.text()
 
 
-def test_holm_against_statsmodels():
-    p = np.random.default_rng(0).random(9) ** 3
-    adjusted = holm_adjusted([np.nan, *p])
-    assert np.isnan(adjusted[0]) and adjusted[1:] == pytest.approx(multipletests(p, method="holm")[1])
+def test_holm_by_hand():
+    # From the smallest up they are multiplied by 4, 3, 2 and 1, and none falls below the one before it.
+    adjusted = holm_adjusted([0.04, math.nan, 0.01, 0.03, 0.6])
+    assert adjusted == pytest.approx([0.09, math.nan, 0.04, 0.09, 0.6], nan_ok=True)
 
 
 def test_a_table_offers_holms_correction():
