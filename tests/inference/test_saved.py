@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from PIL import Image
 
+from cbmlib.kit.cli.arguments import main
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.inference.model_file import read_description
 from cbmlib.kit.inference.predicting import predict_csv, write_predictions
@@ -30,7 +31,7 @@ def kept(folder, a_task):
 
 
 def rows(text):
-    return list(csv.DictReader(io.StringIO(text)))
+    return list(csv.DictReader(io.StringIO(text, newline="")))
 
 
 @torch.no_grad()
@@ -109,13 +110,16 @@ def test_a_picture_takes_the_way_through_the_size_at_which_its_set_is_stored(tmp
     )
 
 
-def test_volumes_are_predicted_as_the_run_scored_them(tmp_path):
+def test_volumes_are_read_and_predicted_as_in_the_run(tmp_path, capsys):
+    import nibabel
+
     lines, random = ["path,label,split"], np.random.default_rng(0)
     for number in range(12):
         split = "test" if number < 4 else "train"
         (tmp_path / split).mkdir(exist_ok=True)
-        np.save(tmp_path / split / f"{number}.npy", random.normal(size=(9, 10, 11)))
-        lines.append(f"{split}/{number}.npy,{'ab'[number % 2]},{split}")
+        voxels = random.normal(size=(9, 10, 11))
+        nibabel.Nifti1Image(voxels, np.eye(4)).to_filename(tmp_path / split / f"{number}.nii")
+        lines.append(f"{split}/{number}.nii,{'ab'[number % 2]},{split}")
     (tmp_path / "scans.csv").write_text("\n".join(lines))
     a_task = task(tmp_path, "cbs", "epochs=1", "pspd", data=tmp_path / "scans.csv")
     path, outcome = kept(tmp_path, a_task)
@@ -124,6 +128,14 @@ def test_volumes_are_predicted_as_the_run_scored_them(tmp_path):
     assert sorted(found) == pytest.approx(
         sorted(scored_logits(outcome.model, a_task).softmax(1).amax(1).tolist()), abs=2e-6
     )
+
+    nibabel.Nifti1Image(voxels, None).to_filename(tmp_path / "unoriented.nii")
+    found, messages = predicted(capsys, path, tmp_path / "unoriented.nii")
+    assert not found and "orientation" in messages and "error:" in messages
+    # A released model does not know its training scans' orientation, and so can only warn.
+    released = rewritten(path, lambda description: description["preprocessing"].pop("geometry"))
+    found, messages = predicted(capsys, released, tmp_path / "unoriented.nii")
+    assert len(found) == 1 and "warning: 1 file(s) have no orientation" in messages
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((9, 9), "u2"), ((9, 9, 3), "u1"), ((9, 9, 9), "u1")])
@@ -140,6 +152,8 @@ def test_an_npz_is_predicted_as_the_run_scored_it(tmp_path, shape, dtype):
     wanted = dict(zip(names, scored_logits(outcome.model, a_task).softmax(1).amax(1).tolist(), strict=True))
     assert {row["path"]: float(row["probability"]) for row in found} == pytest.approx(wanted, abs=2e-6)
     assert len(rows(predict_csv(path, [file]))) == 12
+    np.savez(three := tmp_path / "three.npz", test_images=arrays["test_images"][:3])
+    assert len(rows(predict_csv(path, [three]))) == 3
 
     np.savez(new := tmp_path / "new.npz", ages=np.arange(3), one=arrays["test_images"][0])
     with pytest.raises(UserError, match=r"1 problem\n.*new.npz:ages: this model takes"):
@@ -277,6 +291,46 @@ def test_unreadable_files_are_named_after_the_others_are_written(tmp_path, plain
         predict_csv(plain, ["absent.png", "empty"])
 
 
+def predicted(capsys, model, *paths):
+    """Return the rows that `cbm predict` prints, and its messages."""
+    capsys.readouterr()
+    status = main(["predict", str(model), *map(str, paths)])
+    printed = capsys.readouterr()
+    assert status == ("error:" in printed.err)
+    return rows(printed.out), printed.err
+
+
+def test_the_command_gives_one_picture_one_row_however_it_is_held(tmp_path, plain, capsys):
+    pixels, folder = np.array(picture(5)), tmp_path / "new"
+    folder.mkdir()
+    Image.fromarray(pixels).save(folder / "carriage\rreturn.png")
+    for dtype in ("int64", "int32", "uint16"):
+        np.savez(folder / f"{dtype}.npz", pixels.astype(dtype))
+    np.savez(folder / "channels first.npz", pixels.transpose(2, 0, 1))
+    np.save(folder / "batch of one.npy", pixels.transpose(2, 0, 1)[None])
+    for name in ("a.heic", "b.HEIC", "c.dcm", "notes.txt"):
+        (folder / name).write_bytes(b"other")
+
+    found, messages = predicted(capsys, plain, folder)
+    assert len(found) == 6 and found[1]["path"] == str(folder / "carriage\rreturn.png")
+    assert len({(row["label"], round(float(row["probability"]), 5)) for row in found}) == 1
+    assert "3 files" in messages and "2 .heic, 1 .dcm" in messages and "error:" not in messages
+
+    loaded = load_model(plain)
+    for held in (pixels.astype("int64"), torch.tensor(pixels).movedim(-1, 0)):
+        assert torch.equal(loaded.preprocess(held), loaded.preprocess(picture(5)))
+    with pytest.raises(UserError, match="outside"):
+        loaded.preprocess(pixels.astype("float32") - 1000)
+
+
+def test_the_command_refuses_a_stack_as_training_does(tmp_path, plain, capsys):
+    picture(1).save(tmp_path / "stack.tif", save_all=True, append_images=[picture(2)])
+    picture(1).save(tmp_path / "page.tif")
+    found, messages = predicted(capsys, plain, tmp_path)
+    assert [row["path"] for row in found] == [str(tmp_path / "page.tif")]
+    assert "stack.tif: a stack of 2 pages" in messages and "error:" in messages
+
+
 def test_a_file_that_is_no_kept_model_says_what_it_is(tmp_path, plain):
     (cut := tmp_path / "cut.safetensors").write_bytes(plain.read_bytes()[:-9])
     safetensors.torch.save_file({"weight": torch.ones(1)}, bare := tmp_path / "bare.safetensors")
@@ -305,7 +359,11 @@ def test_the_manuals_ways_of_loading_agree(tmp_path, monkeypatch):
 
 # Last, since importing ultralytics changes Pillow until the module ends.
 def test_a_detector_comes_back_with_its_blur_and_gives_boxes(tmp_path, ultralytics_offline, monkeypatch):
-    a_task = task(tmp_path, "cbs", "epochs=1 train_images=4", "table3")
+    from cbmlib.kit.models import detectors
+
+    # Fine-tuning from 80 classes makes the head wider than that of a new detector.
+    torch.save({"model": detectors.build("yolov5n", 80)}, weights := tmp_path / "coco.pt")
+    a_task = task(tmp_path, "cbs", f"epochs=1 train_images=4 pretrained=true weights={weights}", "table3")
     path, outcome = kept(tmp_path, a_task)
     loaded, images = load_model(path), torch.rand(1, 3, 64, 64)
     with torch.no_grad():

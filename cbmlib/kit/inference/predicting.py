@@ -2,22 +2,28 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import numpy as np
 import torch
 
-from cbmlib.kit.data.images import open_image
+from cbmlib.kit.data.inspection import Inspection, counted_notes
+from cbmlib.kit.data.reading import NewSample, Reading, read_picture, read_sample
 from cbmlib.kit.inference.model_file import read_description
-from cbmlib.kit.inference.samples import Input, find_inputs, read_inputs
+from cbmlib.kit.inference.samples import Input, find_inputs, samples_in
 from cbmlib.kit.inference.saved import SavedModel, load_model
-from cbmlib.kit.support.errors import raise_problems
+from cbmlib.kit.support.errors import UserError, raise_problems
 
 Paths = Iterable[str | Path]
-Row = tuple[str | float, ...]
+Row = Sequence[str | float]
+Decoded = TypeVar("Decoded")
+
+_COLUMNS = ("path", "label", "probability")
+_BOX_COLUMNS = (*_COLUMNS, "left", "top", "right", "bottom")
 
 
 def predict_csv(model_path: str | Path, paths: Paths, regime_files: Paths = ()) -> str:
@@ -31,56 +37,93 @@ def write_predictions(model_path: str | Path, paths: Paths, output: TextIO, regi
     """Write `path,label,probability` for each sample, as it is scored; for a detector, a row a box.
 
     Files that cannot be read are named in one error, after all the others have been written.
+    Warnings go to the standard error stream.
     """
-    inputs = find_inputs(paths, read_description(Path(model_path)).preprocessing)
+    reading = read_description(Path(model_path)).preprocessing
+    inputs, warnings = find_inputs(paths, reading)
     model = load_model(model_path, regime_files, "cuda" if torch.cuda.is_available() else "cpu")
-    writer, unreadable = csv.writer(output, lineterminator="\n"), list[str]()
-    writer.writerow(["path", "label", "probability", *["left", "top", "right", "bottom"] * model.detects])
-    for row in (_detections if model.detects else _classifications)(model, inputs, unreadable):
-        writer.writerow(
-            [_as_text(condition) if isinstance(condition, str) else f"{condition:.6g}" for condition in row]
-        )
+    reader = _Reader(inputs, reading)
+    rows = _detections(model, reader) if model.detects else _classifications(model, reader)
+    output.write(_csv_line(_BOX_COLUMNS if model.detects else _COLUMNS))
+    for row in rows:
+        output.write(_csv_line(row))
     output.flush()
-    raise_problems("not predicted", unreadable)
+    for warning in warnings + counted_notes(reader.inspections):
+        print(f"warning: {warning}", file=sys.stderr)
+    raise_problems("not predicted", reader.unreadable)
 
 
-def _classifications(model: SavedModel, inputs: list[Input], unreadable: list[str]) -> Iterator[Row]:
-    samples = read_inputs(inputs, model.description.preprocessing, unreadable)
+class _Reader:
+    """Decodes the inputs as training would, goes on past those that fail, and remembers what it met."""
+
+    def __init__(self, inputs: list[Input], reading: Reading) -> None:
+        self.inputs = inputs
+        self.reading = reading
+        self.unreadable: list[str] = []
+        self.inspections: dict[str, Inspection] = {}
+
+    def decoded(
+        self, read: Callable[[NewSample, Reading, list[str]], Decoded]
+    ) -> Iterator[tuple[str, Decoded]]:
+        for name, sample in self._samples():
+            notes: list[str] = []
+            try:
+                decoded = read(sample, self.reading, notes)
+            except UserError as error:
+                # A file's error names it already.
+                self.unreadable.append(str(error) if isinstance(sample, Path) else f"{name}: {error}")
+                continue
+            if notes:
+                self.inspections[name] = Inspection(notes=notes)
+            yield name, decoded
+
+    def _samples(self) -> Iterator[tuple[str, NewSample]]:
+        for given in self.inputs:
+            try:
+                yield from samples_in(given, self.reading)
+            except UserError as error:
+                self.unreadable.append(str(error))
+
+
+def _classifications(model: SavedModel, reader: _Reader) -> Iterator[Row]:
+    samples = reader.decoded(read_sample)
     while batch := list(islice(samples, model.description.recipe.batch_size)):
         names, stored = zip(*batch, strict=True)
-        scores = _forward(model, model.normalise(np.stack(stored))).float().log_softmax(1).cpu()
-        for name, label, best in zip(
-            names, scores.argmax(1).tolist(), scores.amax(1).exp().tolist(), strict=True
-        ):
-            yield name, model.classes[label], best
+        logits = _forward(model, model.normalise(np.stack(stored)))
+        for name, scores in zip(names, logits.float().log_softmax(1).cpu(), strict=True):
+            yield name, model.classes[int(scores.argmax())], float(scores.max().exp())
 
 
-def _detections(model: SavedModel, inputs: list[Input], unreadable: list[str]) -> Iterator[Row]:
-    from cbmlib.kit.models.detectors import boxes
+def _detections(model: SavedModel, reader: _Reader) -> Iterator[Row]:
+    from cbmlib.kit.models.detectors import boxes, letterbox
 
-    for file, _ in inputs:
-        try:
-            image = open_image(file)
-        except (ValueError, OSError) as error:
-            unreadable.append(f"{file}: {getattr(error, 'strerror', None) or error}")
-            continue
-        found = boxes(_forward(model, model.preprocess(image)[None]), model.description.recipe.side, image)
-        for *corners, confidence, label in found.tolist():
-            yield str(file), model.classes[int(label)], confidence, *(round(corner, 1) for corner in corners)
-        if not len(found):
-            yield str(file), *[""] * 6
+    side = model.description.recipe.side
+    for name, picture in reader.decoded(read_picture):
+        found = boxes(_forward(model, letterbox(picture, side)[None]), side, picture).tolist()
+        for *corners, confidence, label in found:
+            yield name, model.classes[int(label)], confidence, *(round(corner, 1) for corner in corners)
+        if not found:
+            yield name, "", "", "", "", "", ""
 
 
 @torch.no_grad()
 def _forward(model: SavedModel, samples: torch.Tensor) -> Any:
     """Compute as the run was scored: in its precision where this is its kind of device, and never in TF32."""
-    device, trained = next(model.parameters()).device, model.description
+    device = next(model.parameters()).device
+    trained = model.description
     half = trained.precision == "bf16" and trained.device == device.type and not model.detects
     with (
         torch.autocast(device.type, torch.bfloat16, enabled=half),
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
     ):
         return model(samples.to(device))
+
+
+def _csv_line(row: Row) -> str:
+    # The writer quotes a carriage return only while its own line ending has one.
+    line = io.StringIO()
+    csv.writer(line).writerow(_as_text(cell) if isinstance(cell, str) else f"{cell:.6g}" for cell in row)
+    return line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _as_text(text: str) -> str:

@@ -14,15 +14,13 @@ from torch import Tensor, nn
 
 from cbmlib.kit.data.cache import INDEX
 from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.data.images import from_array, open_image
-from cbmlib.kit.data.inspection import Inspection
-from cbmlib.kit.data.reading import read_sample
+from cbmlib.kit.data.reading import read_picture, read_sample
 from cbmlib.kit.inference.assembling import assemble
 from cbmlib.kit.inference.description import Description
 from cbmlib.kit.inference.lasting import regime_tensors, with_lasting_regimes
 from cbmlib.kit.inference.model_file import read_model_file, write_model_file
-from cbmlib.kit.inference.samples import from_values, upright_values
-from cbmlib.kit.models.architecture import describe, library_tensors
+from cbmlib.kit.inference.samples import channels_last
+from cbmlib.kit.models.architecture import Architecture, describe, library_tensors
 from cbmlib.kit.regimes import REGISTRY, load_regime_file
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.augment import normalise
@@ -45,25 +43,18 @@ class SavedModel(nn.Module):
     def forward(self, samples: Tensor) -> Any:
         return self.network(samples)
 
-    def preprocess(self, sample: Image.Image | np.ndarray | str | Path) -> Tensor:
+    def preprocess(self, sample: Image.Image | np.ndarray | Tensor | str | Path) -> Tensor:
         """Return one picture or volume, in memory or in a file, as the model takes it, with no batch axis."""
         reading = self.description.preprocessing
-        sample = upright_values(sample) if isinstance(sample, Image.Image) else sample
+        if isinstance(sample, str):
+            sample = Path(sample)
+        elif isinstance(sample, (np.ndarray, Tensor)):
+            sample = channels_last(np.asarray(sample), reading["kind"])
         if self.detects:
             from cbmlib.kit.models.detectors import letterbox
 
-            image = (
-                from_array(sample, Inspection({}))
-                if isinstance(sample, np.ndarray)
-                else open_image(Path(sample))
-            )
-            return letterbox(image, reading["side"])
-        stored = (
-            from_values(sample, reading)
-            if isinstance(sample, np.ndarray)
-            else read_sample(Path(sample), reading)
-        )
-        return self.normalise(stored[None])[0]
+            return letterbox(read_picture(sample, reading), reading["side"])
+        return self.normalise(read_sample(sample, reading)[None])[0]
 
     def normalise(self, stored: np.ndarray) -> Tensor:
         """Return the model's input for a batch of samples as the cache stores them."""
@@ -79,9 +70,7 @@ def save_model(path: str | Path, outcome: Outcome, task: Task) -> None:
         key=task.key,
         classes=outcome.classes,
         architecture=architecture,
-        preprocessing=_letterboxing(task)
-        if architecture.library == "ultralytics"
-        else Dataset(task.data).reading,
+        preprocessing=_reading(task, architecture),
         recipe=task.recipe,
         train_samples=outcome.details["train_samples"],
         device=torch.device(task.device).type,
@@ -125,10 +114,13 @@ def load_model(path: str | Path, regime_files: Iterable[str | Path] = (), device
     return SavedModel(network, description).eval()
 
 
-def _letterboxing(task: Task) -> dict[str, Any]:
-    """Return a detector's counterpart of `Dataset.reading`."""
-    levels = json.loads((task.data / INDEX).read_bytes())["levels"]
-    return {"kind": "images", "side": task.recipe.side, "levels": levels, "letterbox": True}
+def _reading(task: Task, architecture: Architecture) -> dict[str, Any]:
+    """Return how the run's samples were read."""
+    if architecture.library != "ultralytics":
+        return Dataset(task.data).reading
+    index = json.loads((task.data / INDEX).read_bytes())
+    scale = {"levels": index["levels"], "lenient": index["lenient"]}
+    return {"kind": "images", "side": task.recipe.side, "letterbox": True, **scale}
 
 
 def _not_rebuildable(path: str | Path, description: Description) -> str:
