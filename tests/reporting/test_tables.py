@@ -205,8 +205,10 @@ def test_training_time_is_compared_on_like_hardware_only():
     design = make_design("table2", make_request("cpu", regimes="conventional,cbs,cbm"))
     conventional, cbs, cbm = design.conditions
 
-    def timed(condition, seed, hardware, seconds):
-        return record(condition, seed, 50, hardware=f"CPU {hardware}", cpu_seconds_per_epoch=seconds)
+    def timed(condition, seed, hardware, seconds, date="2026-01-01T10:00"):
+        return record(
+            condition, seed, 50, hardware=f"CPU {hardware}", cpu_seconds_per_epoch=seconds, date=date
+        )
 
     records = [
         timed(conventional, 0, "slow", 20),
@@ -214,6 +216,7 @@ def test_training_time_is_compared_on_like_hardware_only():
         timed(cbs, 0, "new", 5),
     ]
     records += [timed(cbm, 0, "fast", 11), timed(cbm, 1, "slow", 22), timed(cbm, 2, "new", 99)]
+    records.append(timed(cbs, 1, "fast", 5, "2026-01-02T10:00"))  # The machine had other work the day before.
     table = tables.differences_table(stored_results(design, records))
     assert [row[-1] for row in table.rows] == ["–", "1.10"]
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cbmlib.kit.analysis.run_names import run_names, settings_of
 from cbmlib.kit.analysis.scores import score_of
-from cbmlib.kit.analysis.usage import run_seconds
+from cbmlib.kit.analysis.timing import run_seconds
 from cbmlib.kit.experiments.params import load_profile
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.store.folder import Store

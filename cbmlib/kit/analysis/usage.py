@@ -1,8 +1,7 @@
-"""What an arm's runs used: the pixels that they hid, their samples and steps, and their time."""
+"""What an arm's runs used: the share of pixels that they hid, and their samples and steps."""
 
 import math
-from collections import defaultdict
-from statistics import fmean, median
+from statistics import fmean
 
 from cbmlib.kit.experiments.results import ConditionResult
 from cbmlib.kit.regimes import REGISTRY
@@ -32,27 +31,6 @@ def full_history(record: Record) -> list[Epoch]:
             if patches and hidden is not None:
                 epoch.setdefault(f"{regime.name}.hidden_share", hidden / patches)
     return history
-
-
-def run_seconds(record: Record) -> float:
-    """Return the time on the clock of all epochs so far; NaN if it was not recorded."""
-    return sum(epoch.get("seconds", math.nan) for epoch in record.history) or math.nan
-
-
-def relative_time(result: ConditionResult, baseline: ConditionResult) -> float:
-    """Return the median time of an arm's runs, as a multiple of its baseline's on like hardware.
-
-    A run counts only if the baseline has one on the same hardware. With no such run it is NaN.
-    """
-    baseline_seconds = defaultdict(list)
-    for record in _timed(baseline):
-        baseline_seconds[_machine(record)].append(_cost_in_seconds(record))
-    ratios = [
-        _cost_in_seconds(record) / median(baseline_seconds[_machine(record)])
-        for record in _timed(result)
-        if _machine(record) in baseline_seconds
-    ]
-    return median(ratios) if ratios else math.nan
 
 
 def _usage_of(record: Record) -> dict[str, float]:
@@ -92,23 +70,3 @@ def _patches(record: Record, regime: RegimeSpec) -> int | None:
         axes = 3 if record.run.recipe.model.endswith("_3d") else 2
         return int(grid**axes)
     return int(math.prod(grid))
-
-
-def _timed(result: ConditionResult) -> list[Record]:
-    """Return the finished runs whose time was taken on one known machine."""
-    return [
-        record
-        for record in result.finished.values()
-        if record.hardware and " and then " not in record.hardware and _cost_in_seconds(record) > 0
-    ]
-
-
-def _machine(record: Record) -> tuple[object, ...]:
-    return record.hardware, record.threads, record.run.precision, record.versions.get("torch")
-
-
-def _cost_in_seconds(record: Record) -> float:
-    # On a processor, its own time is the fairer measure: other programs do not add to it.
-    if record.hardware.startswith("CPU"):
-        return record.cpu_seconds_per_epoch * record.run.recipe.epochs
-    return run_seconds(record)

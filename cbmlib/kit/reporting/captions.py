@@ -199,7 +199,7 @@ def _hardware_mixes(results: Results) -> str:
         for result, baseline in with_baselines(results)
         if mixes_hardware(result, baseline, result.runs)
     ]
-    return f"Paired with a baseline run on other hardware: {listed(mixed)}." if mixed else ""
+    return f"Paired with a baseline run on other hardware: {listed(mixed, '; ')}." if mixed else ""
 
 
 def _small_copies(results: Results) -> list[str]:

@@ -90,20 +90,21 @@ def draw_difference_axis(axis: Any, comparisons: list[Comparison]) -> None:
     label = f"Difference in {metrics[0].phrase}" if len(metrics) == 1 else "Difference"
     if metrics:
         label += f" ({listed(metric.unit for metric in metrics)})"
+    label = textwrap.fill(label, _LABEL_LETTERS)
 
     differences = [comparison.difference for comparison in comparisons if comparison.difference]
     reaches = [max(map(abs, difference.interval or [difference.mean])) for difference in differences]
     # On a linear axis, one collapsed arm would shrink the small intervals to dots.
     if reaches and min(reaches) <= _NEAR and max(reaches) >= _FAR:
         axis.set_xscale("symlog", base=2, linthresh=_NEAR)
-        ticks = [_NEAR * factor for factor in (1, 2, 8, 32, 128)]
+        ticks = [_NEAR * factor for factor in (1, 4, 16, 64)]
         axis.xaxis.set(
             major_locator=FixedLocator(sorted([0, *ticks, *(-tick for tick in ticks)])),
             minor_locator=NullLocator(),
             major_formatter=ScalarFormatter(),
         )
         label += f"\nlogarithmic beyond ±{_NEAR}"
-    axis.set_xlabel(textwrap.fill(label, 34) if "\n" not in label else label)
+    axis.set_xlabel(label)
 
 
 def published_note(groups: Groups) -> str:

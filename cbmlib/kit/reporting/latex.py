@@ -78,7 +78,8 @@ def caption_and_label(kind: str, name: str, title: str, caption: str) -> list[st
 
 
 def comment_lines(text: str) -> list[str]:
-    return [f"% {line}" for line in textwrap.wrap(one_line(text), 108)]
+    lines = textwrap.wrap(one_line(text), 108, break_long_words=False, break_on_hyphens=False)
+    return [f"% {line}" for line in lines]
 
 
 def table_source(name: str, title: str, table: Typeset, comment: str) -> str:

@@ -61,16 +61,16 @@ def _caption(results: Results, what: str, setting: str, entries: list[Entry]) ->
     if not profile.evidence:
         scale.append(f"{profile.name} profile")
     if scale:
-        what += f" ({listed(scale)})"
-    parts = [f"{what}, mean ± deviation over {_seed_counts(results)}"]
+        what += f" for {listed(scale)}"
+    parts = [f"{what}: mean ± deviation over {_seed_counts(results)}"]
     if any(entry.bold for entry in entries):
-        parts.append("bold: best")
+        parts.append("the best is bold")
     if any(entry.mark for entry in entries):
         parts.append(
-            f"↑, ↓: above or below the baseline ({baselines_text(results)}) by a paired 95% interval"
+            f"↑ and ↓ are above or below the baseline ({baselines_text(results)}) by a paired 95% interval"
         )
     if any(result.status == "missing" for result in results.conditions):
-        parts.append("dash: not run")
+        parts.append("a dash is not run")
     return "; ".join(parts) + "."
 
 

@@ -90,7 +90,7 @@ class _Report:
         if not findings:
             return [Items(limits)]
         plot = self._picture(findings_plot(self.experiments), self.experiments)
-        return [SideBySide([plot, Items(limits)]), _verdicts_table("Main findings", findings)]
+        return [SideBySide([plot, [Items(limits), _verdicts_table("Main findings", findings)]])]
 
     def _verdicts(self) -> list[Block]:
         claims_table(*self.experiments).save(self.folder)

@@ -76,7 +76,7 @@ _LINES: dict[str, Line] = {
 }
 # A variant keeps its arm's colour.
 _VARIANTS = {"_noisy": (0, (1, 2)), "_long": (0, (5, 1, 2, 1))}
-_COLOURS = (BLUE, GREEN, ORANGE, PURPLE, SKY, INDIGO, OLIVE, WINE, VERMILION)
+_COLOURS = (GREEN, ORANGE, PURPLE, BLUE, SKY, INDIGO, OLIVE, WINE, VERMILION)
 _DASHES = ("-", "--", "-.", ":", _LONG_DASH, _DASH_DOTS)
 _MARKERS = "osD^vPX*<>hp"
 # In inches: a column of a two-column article, and both.
@@ -104,7 +104,7 @@ def styled() -> Iterator[None]:
 
 def line_style(arm: str) -> dict[str, Any]:
     """Return the colour and dashes of an arm that is drawn alone."""
-    colour, dashes = _usual_line(arm) or (BLUE, _DASH_DOTS)
+    colour, dashes = _usual_line(arm) or (GREEN, _DASH_DOTS)
     return {"color": colour, "linestyle": dashes}
 
 

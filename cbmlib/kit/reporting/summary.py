@@ -26,6 +26,7 @@ from cbmlib.kit.reporting.verdicts import outcomes_against_baselines, verdict_te
 # A stored picture is about 400 px wide, and a few kilobytes.
 _DPI = 125
 _COLOURS = 32
+_Part = list[str] | Plot | Table  # the sentences, the picture or the table
 
 
 def summary(results_folder: Path, pictures: bool = True) -> dict[str, list[Output]]:
@@ -41,7 +42,7 @@ def summary(results_folder: Path, pictures: bool = True) -> dict[str, list[Outpu
     }
 
 
-def _of_the_claims(experiments: list[Results], judgements: list[Judgement]) -> list[list[str] | Plot | Table]:
+def _of_the_claims(experiments: list[Results], judgements: list[Judgement]) -> list[_Part]:
     rows = [[judgement.claim.text, judgement.verdict] for judgement in judgements]
     table = Table("claims", "", report_texts.origins(experiments), ["Claim", "Verdict"], rows)
     counts = report_texts.tallies(experiments)[:1]
@@ -49,11 +50,11 @@ def _of_the_claims(experiments: list[Results], judgements: list[Judgement]) -> l
     return [counts + limits, findings_plot(experiments), table]
 
 
-def _of_an_experiment(results: Results, judgements: list[Judgement]) -> list[list[str] | Plot | Table]:
+def _of_an_experiment(results: Results, judgements: list[Judgement]) -> list[_Part]:
     name = results.design.experiment.name
     verdicts = [verdict_text(judgement) for judgement in judgements if name in judgement.claim.experiments]
     outcomes = outcomes_against_baselines(results)
-    lines = verdicts or outcomes
+    lines = list(verdicts or outcomes)
     if has_runs(results):
         lines.append(
             "This holds for the reduced cpu profile alone; the note under the table gives its scale."
@@ -68,7 +69,7 @@ def _of_an_experiment(results: Results, judgements: list[Judgement]) -> list[lis
     return [lines, differences_plot(results), table]
 
 
-def _output(part: list[str] | Plot | Table) -> Output:
+def _output(part: _Part) -> Output:
     if isinstance(part, Plot):
         return {"image/png": _small_png(part), "text/plain": part.title}
     if isinstance(part, Table):

@@ -19,7 +19,7 @@ from cbmlib.kit.analysis.metrics import METRICS, metric_named
 from cbmlib.kit.analysis.published import Published, has_the_papers_protocol
 from cbmlib.kit.analysis.scores import majority_text, runs_with_unequal_classes
 from cbmlib.kit.analysis.statistics import Difference, holm_adjusted
-from cbmlib.kit.analysis.usage import relative_time
+from cbmlib.kit.analysis.timing import relative_time
 from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.data.classes import positive_class
 from cbmlib.kit.experiments.results import Results
@@ -33,7 +33,6 @@ from cbmlib.kit.reporting.text_table import NOTHING, Table
 from cbmlib.kit.support.errors import unknown
 
 _MOST_COCHRAN_TESTS = 3  # in a cell; the CSV has them all
-_PAIRING = "Each difference is paired by seed, over the seeds that both arms have."
 
 
 def results_table(results: Results, with_published: bool = False) -> Table:
@@ -80,7 +79,8 @@ def differences_table(results: Results, metrics: Sequence[str] | None = None) ->
         f"{results.design.experiment.name}_differences",
         "Differences and training time",
         "Each arm minus its baseline, with the 95% interval over the seeds that both have. "
-        "Time is the median run's, as a multiple of the baseline's on like hardware (dash: no such pair).",
+        "Time is a multiple of the baseline's on like hardware and, on a CPU, at about the same hour; "
+        "a dash marks an arm with no such pair of runs.",
         header=["Setting", "Regime", "Against", *(metric_named(m).label for m in metrics), "Time (×)"],
         rows=rows,
         frame=pd.DataFrame(numbers) if numbers else None,
@@ -187,7 +187,7 @@ def _remedies(grid: ResultsGrid) -> list[str]:
 
 
 def _tests_description(results: Results, comparisons: list[Comparison], holm_tests: int | None) -> str:
-    notes = ["Measured.", _PAIRING]
+    notes = ["Measured. Each difference is paired by seed, over the seeds that both arms have."]
     if any(comparison.overall and comparison.overall.interval for comparison in comparisons):
         notes.append("The second interval also counts the size of the test set.")
     if any(comparison.epoch for comparison in comparisons):

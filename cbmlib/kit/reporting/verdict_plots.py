@@ -17,6 +17,7 @@ from cbmlib.kit.reporting.style import BLUE, VERMILION, styled
 from cbmlib.kit.reporting.verdicts import claim_text, main_findings, profile_text
 
 _OUTCOME_COLOURS = {1: BLUE, -1: VERMILION, 0: "0.45"}
+_FINDING_LETTERS = 38
 
 
 @styled()
@@ -44,19 +45,20 @@ def claims_plot(*profiles: Sequence[Results], ax: Any = None) -> Plot:
 @styled()
 def findings_plot(experiments: list[Results]) -> Plot:
     """Return the main findings in type large enough for a phone, each with its words above its interval."""
-    rows = []
+    placed = []
+    lines = 0.0  # The vertical axis counts lines of text, from the top.
     for judgement in main_findings(experiments):
-        words = getattr(judgement.claim, "finding", "") or claim_text(judgement).rstrip("†")
         for comparison in judgement.begun:
-            detail = _what_tells_it_apart(comparison, judgement.begun)
-            rows.append((f"{words}, {detail}" if detail else words, comparison))
-    sheet = Sheet([""], height=0.6 + 0.36 * max(len(rows), 2))
+            words = textwrap.wrap(_finding_words(judgement, comparison), _FINDING_LETTERS)
+            lines += len(words) + 1.4
+            placed.append((lines, "\n".join(words), comparison))
+    sheet = Sheet([""], height=0.6 + 0.14 * max(lines, 4))
     (axis,) = sheet.axes
-    for y, (words, comparison) in enumerate(rows):
-        _draw_finding(axis, y, words, comparison)
-    axis.set(yticks=[], ylim=(len(rows) - 0.65, -0.8))
-    draw_difference_axis(axis, [comparison for _, comparison in rows])
-    if not rows:
+    for y, text, comparison in placed:
+        _draw_finding(axis, y, text, comparison)
+    axis.set(yticks=[], ylim=(lines + 0.8, 0.5))
+    draw_difference_axis(axis, [comparison for _, _, comparison in placed])
+    if not placed:
         say(axis, "no pair of runs yet")
     profile = profile_text([results.design for results in experiments])
     description = (
@@ -66,7 +68,14 @@ def findings_plot(experiments: list[Results]) -> Plot:
     return sheet.plot("findings", "The main findings", description)
 
 
-def _draw_finding(axis: Any, y: int, words: str, comparison: Comparison) -> None:
+def _finding_words(judgement: Judgement, comparison: Comparison) -> str:
+    finding = getattr(judgement.claim, "finding", "")
+    words = finding or comparison.arms
+    detail = _what_tells_it_apart(comparison, judgement.begun, with_arms=bool(finding))
+    return f"{words}, {detail}" if detail else words
+
+
+def _draw_finding(axis: Any, y: float, words: str, comparison: Comparison) -> None:
     difference = comparison.difference
     assert difference is not None
     colour = _OUTCOME_COLOURS[comparison.outcome]
@@ -75,23 +84,24 @@ def _draw_finding(axis: Any, y: int, words: str, comparison: Comparison) -> None
     axis.plot(difference.mean, y, "o", color=colour, markersize=5)
     look = {
         "transform": axis.get_yaxis_transform(),
+        "va": "bottom",
         "fontsize": 7.5,
         "in_layout": False,
         "bbox": {"facecolor": "white", "linewidth": 0, "pad": 1},
     }
-    axis.text(0, y - 0.27, textwrap.shorten(words, 42, placeholder="…"), **look)
+    axis.text(0, y - 0.5, words, **look)
     size = f"{difference.mean:+.{comparison.digits - 1}f} (n={difference.n})"
-    axis.text(1, y - 0.27, size, ha="right", color=colour, weight="bold", **look)
+    axis.text(1, y - 0.5, size, ha="right", color=colour, weight="bold", **look)
 
 
-def _what_tells_it_apart(comparison: Comparison, siblings: list[Comparison]) -> str:
+def _what_tells_it_apart(comparison: Comparison, siblings: list[Comparison], with_arms: bool = True) -> str:
     """The claim is named above its rows, so a row names only what differs between them."""
     pairs = [sibling.arms.split(" against ", 1) for sibling in siblings]
     first, second = comparison.arms.split(" against ", 1)
     parts = []
-    if any(other != first for other, _ in pairs):
+    if with_arms and any(other != first for other, _ in pairs):
         parts.append(first)
-    if any(other != second for _, other in pairs):
+    if with_arms and any(other != second for _, other in pairs):
         parts.append(f"against {second}")
     if any(sibling.setting != comparison.setting for sibling in siblings):
         parts.append(f"on {comparison.setting}")
