@@ -17,7 +17,7 @@ from cbmlib.kit.reporting.style import line_styles, styled
 from cbmlib.selfpaced import self_paced_weights
 
 _TITLE = "What the regimes applied in each epoch"
-_DASHES = ("-", "--", ":", "-.")
+_DASHES: tuple[Any, ...] = ("-", "--", ":", "-.")
 
 
 class _Curve(NamedTuple):

@@ -115,7 +115,7 @@ def _class_rows(arms: dict[str, ConditionResult], split: str) -> list[_ClassRow]
 
 
 def _class_counts(records: list[Record], split: str) -> dict[str, list[int]]:
-    counts = {}
+    counts: dict[str, list[int]] = {}
     for record in records:
         if "class_counts" in record.details:
             counts.setdefault("Training samples", record.details["class_counts"])

@@ -120,15 +120,16 @@ def _score_label(results: Results, metric: str) -> str:
 
 def _swept_setting(results: Results) -> tuple[str, list[str]]:
     """Return the setting for the horizontal axis, and its values: the experiment's, or that with the most."""
-    values = defaultdict(list)
+    values: dict[str, list[str]] = defaultdict(list)
     for result in results.conditions:
         for name, value in result.condition.arm.sweep_point.items():
             if value_text(value) not in values[name]:
                 values[name].append(value_text(value))
     sweep = results.design.experiment.sweep
-    setting = (
-        sweep.setting.strip().lower() if sweep else max(values, key=lambda n: len(values[n]), default="")
-    )
+    if sweep:
+        setting = sweep.setting.strip().lower()
+    else:
+        setting = max(values, key=lambda name: len(values[name]), default="")
     return setting, values[setting]
 
 

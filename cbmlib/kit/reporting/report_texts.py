@@ -104,7 +104,8 @@ def origins(experiments: list[Results]) -> str:
 def what_is_not_run(experiments: list[Results], folder: Path) -> list[str]:
     """Return a line for each unfinished experiment with its command, and for data to be fetched by hand."""
     lines = []
-    wanted, begun = [], set()
+    wanted: list[str] = []
+    begun: set[str] = set()
     for results in experiments:
         lack = _what_it_lacks(results, folder)
         if lack:
