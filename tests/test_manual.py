@@ -46,11 +46,10 @@ def project(tmp_path_factory):
     for index in range(6):
         np.save(folder / f"{index}.npy", random.random((8, 8, 8)))
     (folder / "scans.csv").write_text("path,label\n" + "".join(f"{i}.npy,{i % 2}\n" for i in range(6)))
-    arrays = {
-        "images": random.integers(0, 255, (4, 28, 28, 3), np.uint8),
-        "labels": np.arange(4)[:, None] % 2,
-    }
-    splits = {f"{split}_{name}": array for split in ("train", "test") for name, array in arrays.items()}
+    splits = {}
+    for split in ("train", "test"):
+        splits[f"{split}_images"] = random.integers(0, 255, (4, 28, 28, 3), np.uint8)
+        splits[f"{split}_labels"] = np.arange(4)[:, None] % 2
     np.savez(folder / "bloodmnist.npz", **splits)
     (folder / "sbatch").touch(0o755)
     return folder
