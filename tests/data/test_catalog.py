@@ -8,16 +8,12 @@ import pytest
 from cbmlib.kit.data.catalog import CATALOG, prepare
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
+from tests.data.inputs import save
 from tests.helpers import REAL_DATA, picture, write_classes
 
 
 def load(name, data, cache=None, **resources):
     return prepare(CATALOG[name], Recipe(), Resources(**resources), data, cache or data / "cache")
-
-
-def save(image, path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image.save(path, "PNG")
 
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])

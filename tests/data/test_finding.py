@@ -33,7 +33,9 @@ def test_links_are_followed_once_and_loops_are_named(tmp_path):
     links = {"cat/more": elsewhere, "cat/same": elsewhere, "cat/up": "..", "all": ".", "dog/self": "self"}
     for link, target in (links | {"cat/more/back": root / "cat", "bird": "gone"}).items():
         (root / link).symlink_to(target)
-    dataset = load(root)
+    with pytest.raises(UserError, match="data/bird is a link that leads nowhere"):
+        load(root)
+    dataset = load(root, skip_unreadable=True)
     assert dataset.classes == ["cat", "dog"] and np.bincount(dataset.labels).tolist() == [7, 4]
     for words in (
         "cat/up closes a loop",
@@ -53,7 +55,11 @@ def test_new_formats_are_read_and_other_files_are_counted(tmp_path):
     picture(52).save(root / "loose.png"), picture(53).save(root / "extra/a.png")
     dataset = load(root)
     assert dataset.class_counts("train") == [6, 4] and dataset.class_counts("validation") == [0, 0]
-    assert dataset.left_out == {"images in no class folder": 1, "files in formats that cannot be read": 1}
+    assert dataset.left_out == {
+        "images in folders beside the splits": 1,
+        "images in no class folder": 1,
+        "files in formats that cannot be read": 1,
+    }
     assert warned(dataset, "(1 .png, 1 .heic)") and warned(dataset, "extra (1 images)")
 
 

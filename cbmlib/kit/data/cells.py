@@ -47,7 +47,7 @@ def spelt_in_two_ways(labels: Mapping[int, str]) -> list[str]:
 
 
 def not_one_class(labels: Mapping[int, str]) -> list[str]:
-    """Name the first row of each label that is a list, a formula or a measurement."""
+    """Name the first row of each label that is a list, a formula or a measurement, or has control codes."""
     counts = Counter(map(canonical, labels.values()))
     problems, told = [], set()
     for number, label in labels.items():
@@ -55,9 +55,9 @@ def not_one_class(labels: Mapping[int, str]) -> list[str]:
         if name in told:
             continue
         told.add(name)
-        if "\n" in label or _is_several(name, counts):
+        if re.search(r"[\x00-\x1f]", label) or _is_several(name, counts):
             problems.append(
-                f"row {number}: '{label}' is not one plain label; a sample has one class, so keep one, "
+                f"row {number}: {label!r} is not one plain label; a sample has one class, so keep one, "
                 "or name the combination with _ between its parts"
             )
         elif re.fullmatch(r"-?\d*[.,]\d+", name) and counts[name] == 1:

@@ -27,7 +27,7 @@ def decode_listing(
         refuse(name, problems, listing.warnings)
 
     check_class_count(name, len(listing.classes))
-    file = PixelFile(path, listing, name, lenient=as_distributed)
+    file = PixelFile(path, listing, name, as_distributed)
     listed = file.decode_all()
     stop_at(listing.problems + _unreadable(listing, listed, skip_unreadable))
     samples = kept(listed)
@@ -40,6 +40,7 @@ def decode_listing(
     if not as_distributed:
         stop_at(soundness.ruined_by_decoding(samples, levels) + _unlike_scans(listing, samples, geometry))
 
+    soundness.find_copies(samples)
     _name_groups(samples)
     split_drawn = not any(sample.split for sample in samples)
     if split_drawn:
@@ -122,7 +123,7 @@ def _name_groups(samples: list[Sample]) -> None:
     # A subject is named after its content, so that renaming it does not move it to another split.
     group_of = {subject: min(digests) for subject, digests in digests_of.items()}
     for sample in samples:
-        sample.group = group_of.get(sample.item.subject, sample.digest)
+        sample.group = group_of.get(sample.item.subject, sample.original)
 
 
 def _draw_test_set(samples: list[Sample], share: float) -> None:
@@ -145,7 +146,7 @@ def _leave_out_leaks(samples: list[Sample], noun: str) -> None:
         training = [sample for sample in kept(samples) if sample.split == "train"]
         group_of: dict[str, str] = {}
         for sample in sorted(training, key=lambda sample: sample.group):
-            if group_of.setdefault(sample.digest, sample.group) != sample.group:
+            if group_of.setdefault(sample.original, sample.group) != sample.group:
                 sample.left_out_as = f"training copies of another subject's {noun}"
 
 

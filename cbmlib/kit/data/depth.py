@@ -74,7 +74,7 @@ def _alpha(values: np.ndarray, transparent: Any) -> np.ndarray | None:
     """Return how opaque each pixel is, from 0 to 255."""
     if values.shape[-1] != 4:
         return None if transparent is None else 255 * (values != transparent).any(-1)
-    alpha = values[..., 3]
+    alpha: np.ndarray = values[..., 3]
     if values.dtype.kind == "f" and alpha.max() <= 1:
-        return 255 * alpha.clip(0)
+        return np.clip(255 * alpha, 0, None)
     return alpha.clip(0) if alpha.max() <= 255 else alpha // 256

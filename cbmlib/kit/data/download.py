@@ -107,9 +107,11 @@ def _unpack(path: Path, folder: Path) -> None:
     with path.open("rb") as file, progress_bar(path.stat().st_size, f"Unpacking {path.name}", "B") as bar:
 
         def counted(members: Iterable[Any]) -> Iterator[Any]:
+            counted_bytes = 0
             for member in members:
                 yield member
-                bar.set(file.tell())
+                bar.update(file.tell() - counted_bytes)
+                counted_bytes = file.tell()
 
         if path.suffix == ".zip":
             with zipfile.ZipFile(file) as bundle:

@@ -8,7 +8,7 @@ from cbmlib.kit.data.images import is_image, read_square
 from cbmlib.kit.data.source import Item, Listing, Source, check_class_count, folded, split_named
 from cbmlib.kit.data.strays import ignored_note, strays, too_many_strays
 from cbmlib.kit.data.subjects import subjects_in_paths, subjects_in_two_splits
-from cbmlib.kit.data.walking import files_below, files_in, subfolders
+from cbmlib.kit.data.walking import BROKEN_LINK, files_below, files_in, subfolders
 from cbmlib.kit.support.errors import UserError
 
 
@@ -87,6 +87,8 @@ def _loose_images(root: Path, splits: dict[str, Path]) -> list[Path]:
 def _count_what_is_ignored(
     root: Path, loose: list[Path], other_files: list[Path], images: list[Path], listing: Listing
 ) -> None:
+    broken_links = [warning for warning in listing.warnings if warning.endswith(BROKEN_LINK)]
+    listing.dropped += [f"{link}; a class or a split may be missing, so mend it" for link in broken_links]
     listing.warnings += ignored_note(loose + other_files, root, "are not images in a class folder")
     if loose:
         listing.left_out["images in no class folder"] = len(loose)
@@ -135,8 +137,11 @@ def _split_folders(top: Path, listing: Listing) -> dict[str, Path]:
                 listing.problems.append(f"{folder.name}: a split with no train folder beside it; add one")
         return {"": top}
     if others:
-        counts = ", ".join(f"{folder.name} ({_image_count(folder)})" for folder in others)
-        listing.warnings.append(f"folders beside the splits are ignored: {counts}")
+        counts = {folder.name: _image_count(folder) for folder in others}
+        named = ", ".join(f"{name} ({count:,} images)" for name, count in counts.items())
+        listing.warnings.append(f"folders beside the splits are ignored: {named}")
+        if any(counts.values()):
+            listing.left_out["images in folders beside the splits"] = sum(counts.values())
     return _labelled_splits(top, found, listing)
 
 
@@ -162,8 +167,8 @@ def _labelled_splits(top: Path, found: dict[str, Path], listing: Listing) -> dic
     scored = found["test"].relative_to(top).parts[0] if "test" in found else "a part of the training set"
     for folder in unlabelled:
         listing.warnings.append(
-            f"{folder.relative_to(top).parts[0]} has no labels ({_image_count(folder)} in no class folder) "
-            f"and is ignored; runs are scored on {scored}"
+            f"{folder.relative_to(top).parts[0]} has no labels ({_image_count(folder):,} images in no class "
+            f"folder) and is ignored; runs are scored on {scored}"
         )
     return found if "test" in found else {"": found["train"]}
 
@@ -172,5 +177,5 @@ def _class_names(split: Path) -> set[str]:
     return {folded(folder.name) for folder in subfolders(split)}
 
 
-def _image_count(folder: Path) -> str:
-    return f"{sum(map(is_image, files_below(folder))):,} images"
+def _image_count(folder: Path) -> int:
+    return sum(map(is_image, files_below(folder)))

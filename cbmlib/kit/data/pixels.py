@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from cbmlib.kit.data.copies import thumbnail
 from cbmlib.kit.data.inspection import Inspection
 from cbmlib.kit.data.parallel import map_in_order
 from cbmlib.kit.data.scale import Levels, black_and_white
@@ -24,8 +26,11 @@ class Sample(Examined):
 
 
 class PixelFile:
-    def __init__(self, path: Path, listing: Listing, name: str, lenient: bool) -> None:
-        self.path, self.listing, self.name, self.lenient = path, listing, name, lenient
+    def __init__(self, path: Path, listing: Listing, name: str, as_distributed: bool) -> None:
+        self.path = path
+        self.listing = listing
+        self.name = name
+        self.as_distributed = as_distributed
         self.shape: tuple[int, ...] = ()  # of one sample
         self.dtype = ""
         self._sample_bytes = 0
@@ -64,7 +69,7 @@ class PixelFile:
     def _write(self, samples: Sequence[Sample], levels: Levels, label: str) -> None:
         def load(sample: Sample) -> np.ndarray | None:
             item = sample.item
-            sample.inspection = Inspection(levels, lenient=self.lenient)
+            sample.inspection = Inspection(levels, lenient=self.as_distributed)
             try:
                 return np.ascontiguousarray(item.load(sample.inspection) if item.inspects else item.load())
             except UserError:  # A fault of the whole set.
@@ -83,6 +88,8 @@ class PixelFile:
                 file.seek(sample.row * pixels.nbytes)
                 file.write(pixels.data)
                 sample.digest = hashlib.sha256(pixels.data).hexdigest()[:16]
+                if not self.as_distributed and not self.listing.volume_form:
+                    sample.thumbnail = thumbnail(Image.fromarray(pixels))
 
     def _take_form_of(self, pixels: np.ndarray) -> None:
         self.shape, self.dtype, self._sample_bytes = pixels.shape, pixels.dtype.str, pixels.nbytes

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from cbmlib.kit.data.copies import originals
 from cbmlib.kit.data.images import ANIMATED
 from cbmlib.kit.data.inspection import Inspection
 from cbmlib.kit.data.scale import FEW_GREYS, Levels, black_and_white, is_flattened
@@ -18,7 +19,9 @@ class Examined:
 
     name: str
     split: str  # "train", "validation", "test", or "" until it is drawn
-    digest: str = ""  # of the decoded pixels, so that copies in other formats share it
+    digest: str = ""  # of the decoded pixels
+    thumbnail: bytes = b""  # of a picture whose copies are to be looked for
+    original: str = ""  # the digest that it shares with its copies, once `find_copies` has run
     inspection: Inspection = field(default_factory=Inspection)
     fault: str = ""  # why it cannot be read
     left_out_as: str = ""  # reads on from a number, as "training copies of test pictures" does
@@ -39,16 +42,22 @@ def faults_of(samples: Iterable[Examined]) -> list[str]:
     return [f"{sample.name}: {sample.fault}" for sample in samples if sample.fault]
 
 
+def find_copies(samples: Sequence[Examined]) -> None:
+    original_of = originals({sample.digest: sample.thumbnail for sample in samples if sample.thumbnail})
+    for sample in samples:
+        sample.original = original_of.get(sample.digest, sample.digest)
+
+
 def leave_out_copies(samples: Sequence[Examined], noun: str) -> None:
     """Keep each picture in one split. The test set stays whole, and validation gives way to training."""
-    in_test = {sample.digest for sample in samples if sample.split == "test"}
-    in_training = {sample.digest for sample in samples if sample.split == "train"}
+    in_test = {sample.original for sample in samples if sample.split == "test"}
+    in_training = {sample.original for sample in samples if sample.split == "train"}
     for sample in samples:
-        if sample.split == "train" and sample.digest in in_test:
+        if sample.split == "train" and sample.original in in_test:
             sample.left_out_as = f"training copies of test {noun}"
-        elif sample.split == "validation" and sample.digest in in_test:
+        elif sample.split == "validation" and sample.original in in_test:
             sample.left_out_as = f"validation copies of test {noun}"
-        elif sample.split == "validation" and sample.digest in in_training:
+        elif sample.split == "validation" and sample.original in in_training:
             sample.left_out_as = f"validation copies of training {noun}"
 
 
@@ -149,6 +158,8 @@ def differences(samples: Sequence[Examined], levels: Levels) -> list[str]:
     """Say why runs that an earlier release made of these files may have seen other data."""
     copies = Counter(sample.left_out_as for sample in samples if sample.left_out_as)
     reasons = [f"{count:,} {what} are left out" for what, count in copies.items()]
+    if any(sample.original != sample.digest for sample in kept(samples)):
+        reasons.append("resized or recompressed copies of a picture stay in one split")
     if levels:
         reasons.append("the scale of the pixels comes from the training pictures alone")
     if any(sample.fault for sample in samples):

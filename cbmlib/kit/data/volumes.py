@@ -70,7 +70,7 @@ def _z_scored(voxels: np.ndarray) -> np.ndarray:
     if voxels.min() == voxels.max():
         raise ValueError("every voxel has the same value")
     _check_for_odd_voxels(voxels)
-    return ((voxels - voxels.mean()) / voxels.std()).astype(np.float32)
+    return np.asarray((voxels - voxels.mean()) / voxels.std(), dtype=np.float32)
 
 
 def _check_for_odd_voxels(voxels: np.ndarray) -> None:

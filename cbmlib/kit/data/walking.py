@@ -6,6 +6,8 @@ from pathlib import Path
 from cbmlib.kit.data.source import is_clutter
 from cbmlib.kit.support.errors import UserError
 
+BROKEN_LINK = "is a link that leads nowhere, or in a loop"
+
 
 def subfolders(folder: Path, notes: list[str] | None = None) -> list[Path]:
     """Links that lead nowhere or in a circle are left out, and named in `notes`."""
@@ -19,10 +21,12 @@ def files_in(folder: Path) -> list[Path]:
 def files_below(folder: Path, notes: list[str] | None = None) -> list[Path]:
     """A folder that several links lead to is read once."""
     found: list[Path] = []
-    waiting, seen = [folder], set()
+    waiting = [folder]
+    seen = set()
     while waiting:
         current = waiting.pop()
-        if (real := os.path.realpath(current)) in seen:
+        real = os.path.realpath(current)
+        if real in seen:
             _note(notes, f"{_shown(current)} is a second way to a folder, which is read once")
             continue
         seen.add(real)
@@ -47,7 +51,7 @@ def _contents(folder: Path, notes: list[str] | None) -> tuple[list[str], list[st
             # Among the files, a broken link to a picture is reported as a missing picture.
             files.append(entry.name)
             if not os.path.exists(entry) and not Path(entry).suffix:
-                _note(notes, f"{_shown(Path(entry))} is a link that leads nowhere, or in a loop")
+                _note(notes, f"{_shown(Path(entry))} {BROKEN_LINK}")
         elif _leads_back(Path(entry)):
             _note(notes, f"{_shown(Path(entry))} closes a loop of links, and is not followed")
         else:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cbmlib.kit.data import soundness
+from cbmlib.kit.data.copies import thumbnail
 from cbmlib.kit.data.images import open_image
 from cbmlib.kit.data.inspection import Inspection, counted_notes
 from cbmlib.kit.data.parallel import map_in_order
@@ -37,8 +38,9 @@ def check_annotations(
     def stop_at(problems: list[str]) -> None:
         refuse(name, problems, found.warnings)
 
-    read = partial(_read, root=found.root, lenient=as_distributed)
+    read = partial(_read, root=found.root, as_distributed=as_distributed)
     listed = list(map_in_order(read, found.files, f"Checking {Path(name).name}"))
+    soundness.find_copies(kept(listed))
     if found.with_test and _mostly_scores_training_images(kept(listed)):
         return check_annotations(found.with_test, name, skip_unreadable, as_distributed, by_subject)
     stop_at(unless_skipped(found.dropped + faults_of(listed), skip_unreadable))
@@ -75,9 +77,9 @@ def check_annotations(
     }
 
 
-def _read(file: Annotated, root: Path, lenient: bool) -> _Scene:
+def _read(file: Annotated, root: Path, as_distributed: bool) -> _Scene:
     scene = _Scene(name=os.path.relpath(file.image, root), split=file.split, path=str(file.image))
-    scene.inspection = Inspection(lenient=lenient)
+    scene.inspection = Inspection(lenient=as_distributed)
     being_read = file.image
     try:
         picture = open_image(file.image, scene.inspection)
@@ -86,6 +88,8 @@ def _read(file: Annotated, root: Path, lenient: bool) -> _Scene:
         # The pixels of a picture of over 8 bits depend on a scale that is not known yet.
         is_deep = scene.inspection.span is not None
         scene.digest = scene.file_digest if is_deep else hashlib.sha256(picture.tobytes()).hexdigest()
+        if not as_distributed:
+            scene.thumbnail = thumbnail(picture)
         being_read = file.annotation
         scene.boxes = file.read_boxes(*scene.size, scene.inspection)
         scene.fault = file.fault
@@ -97,9 +101,9 @@ def _read(file: Annotated, root: Path, lenient: bool) -> _Scene:
 
 
 def _mostly_scores_training_images(scenes: list[_Scene]) -> bool:
-    in_training = {scene.digest for scene in scenes if scene.split == "train"}
-    scored = [scene.digest for scene in scenes if scene.split == "test"]
-    return 2 * sum(digest in in_training for digest in scored) > len(scored)
+    in_training = {scene.original for scene in scenes if scene.split == "train"}
+    scored = [scene.original for scene in scenes if scene.split == "test"]
+    return 2 * sum(original in in_training for original in scored) > len(scored)
 
 
 def _without_objects(by_split: dict[str, list[_Scene]]) -> list[str]:

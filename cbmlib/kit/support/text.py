@@ -36,6 +36,8 @@ def read_text(
         raise UserError(f"encoding '{used}' is unknown; name one such as cp1252 or shift_jis") from None
     except UnicodeError:
         raise UserError(f"{path}: not text in {used}; save it as UTF-8, or set its encoding") from None
+    if "\0" in text:
+        raise UserError(f"{path}: not a text file; save it as UTF-8 text")
 
     is_certain = encoding or text.isascii() or used.lower().startswith("utf")
     if notes is not None and not is_certain:
