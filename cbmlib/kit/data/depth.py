@@ -76,5 +76,5 @@ def _alpha(values: np.ndarray, transparent: Any) -> np.ndarray | None:
         return None if transparent is None else 255 * (values != transparent).any(-1)
     alpha: np.ndarray = values[..., 3]
     if values.dtype.kind == "f" and alpha.max() <= 1:
-        return np.clip(255 * alpha, 0, None)
+        return np.asarray(255 * alpha.clip(0))
     return alpha.clip(0) if alpha.max() <= 255 else alpha // 256

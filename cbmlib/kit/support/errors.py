@@ -7,8 +7,7 @@ from difflib import get_close_matches
 _MAKE_VARIABLE = re.compile(
     r"(?<![\w/.'-])(?P<name>PROFILE|DATASETS|DATA|RESULTS|MODELS|REGIMES|SEEDS|PARAMS|SET|JOBS|EXECUTOR|FORCE"
     r"|SEARCH|SWEEP|BASELINE|HOURS|UNTIL_EPOCH|KEEP_MODELS|DRY_RUN|SKIP_UNREADABLE)"
-    r"(?![\w/])(?:=(?P<value>\w+|"
-    r'"[^"]*"))?(?: \(--[\w-]+\))?'
+    r'(?![\w/])(?:=(?P<value>\w+|"[^"]*"))?(?: \(--[\w-]+\))?'
 )
 _SWITCHES = ("force", "search", "keep_models", "dry_run", "skip_unreadable")
 
