@@ -2,77 +2,62 @@
 
 import ast
 import sys
-from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 
-def helper_modules(path: Path) -> dict[str, Path]:
-    """Return the file (or bare folder) of each module that `path` imports, directly or not, by name.
-
-    A module is the user's own if it lies beside `path` or elsewhere on `sys.path`, unless Python or
-    an installed library has its name.
-    """
-    folders = [folder for entry in sys.path if (folder := Path(entry).resolve()).is_dir()]
-    libraries = [folder for folder in folders if _holds_libraries(folder)]
-    found: dict[str, Path] = {}
-    unread = [("", path)]
+def helpers_of(path: Path) -> dict[str, Path]:
+    """Return the file, or the package's folder, of each helper that `path` imports, directly or not."""
+    helpers: dict[str, Path] = {}
+    unread = [path]
     while unread:
-        for name in _imported_names(*unread.pop()):
-            parent, _, last = name.rpartition(".")
-            if name in found:
-                continue
-            if parent:
-                module = _find(last, _search_folders(found.get(parent)))
-            elif name in (*sys.stdlib_module_names, "cbmlib", "__main__"):
-                continue
-            else:
-                usual = _find(name, folders)
-                installed = usual and any(usual.is_relative_to(folder) for folder in libraries)
-                module = None if installed else _find(name, [path.parent, *folders])
-            if module:
-                found[name] = module
-                unread.append((name, module))
-    return found
+        for name in _imported_names(unread.pop()):
+            if name not in helpers and (helper := _own_module(name, path.parent)):
+                helpers[name] = helper
+                unread += python_files(helper)
+    return helpers
 
 
-def _holds_libraries(folder: Path) -> bool:
-    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
+def python_files(helper: Path) -> list[Path]:
+    if helper.is_file():
+        return [helper]
+    # Jupyter keeps copies in hidden folders.
+    return sorted(file for file in helper.rglob("*.py") if not file.parent.name.startswith("."))
 
 
-def _search_folders(package: Path | None) -> list[Path]:
-    if package is None:
-        return []
-    return [package] if package.is_dir() else [package.parent] * (package.name == "__init__.py")
+def _own_module(name: str, beside: Path) -> Path | None:
+    """It lies `beside` the regime or on `sys.path`, and neither Python nor a library has its name."""
+    if name in sys.stdlib_module_names or name == "cbmlib":
+        return None
+    usual = _find(name, sys.path)
+    if usual and not {"site-packages", "dist-packages"}.isdisjoint(usual.parts):
+        return None
+    return _find(name, [str(beside), *sys.path])
 
 
-def _find(name: str, folders: list[Path]) -> Path | None:
-    files = (file for folder in folders for file in (folder / name / "__init__.py", folder / f"{name}.py"))
-    bare = (folder / name for folder in folders if (folder / name).is_dir())
-    return next(filter(Path.is_file, files), None) or next(bare, None)
+def _find(name: str, folders: list[str]) -> Path | None:
+    spec = PathFinder.find_spec(name, folders)
+    if spec is None:
+        return None
+    if spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations))).absolute()
+    return Path(str(spec.origin)).absolute()
 
 
-def _imported_names(module: str, path: Path) -> Iterator[str]:
-    """Yield what may be a module among all that `path` imports, each after its packages."""
+def _imported_names(file: Path) -> set[str]:
+    """Return the top-level names that `file` imports anywhere, also within its functions."""
     try:
-        tree = ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # A folder; or importing it will name the fault.
-        return
-    package = module.split(".")[: None if path.name == "__init__.py" else -1]
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):  # Importing it will name the fault.
+        return set()
+    names = []
     for node in ast.walk(tree):
-        for name in _names_in(node, package):
-            parts = name.split(".")
-            if all(part.isidentifier() for part in parts):
-                yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
-
-
-def _names_in(node: ast.AST, package: list[str]) -> list[str]:
-    match node:
-        case ast.Import(names=aliases):
-            return [alias.name for alias in aliases]
-        case ast.ImportFrom(module=module, names=aliases, level=level):
-            above = package[: len(package) + 1 - level] if level else []
-            base = ".".join([*above, module] if module else above)
-            return [base, *(f"{base}.{alias.name}" for alias in aliases)]
-        case ast.Call(func=function, args=[ast.Constant(value=str(name)), *_]):
-            return [name] * ast.unparse(function).endswith(("import_module", "__import__"))
-    return []
+        match node:
+            case ast.Import(names=aliases):
+                names += [alias.name for alias in aliases]
+            case ast.ImportFrom(module=str(module), level=0):
+                names.append(module)
+            case ast.Call(func=function, args=[ast.Constant(value=str(module)), *_]):
+                if ast.unparse(function).endswith("import_module"):
+                    names.append(module)
+    return {name.partition(".")[0] for name in names if not name.startswith(".")}
