@@ -3,9 +3,14 @@
 from cbmlib.kit.classification.kind import Classification, VolumeClassification
 from cbmlib.kit.detection.kind import Detection
 from cbmlib.kit.pretraining.kind import Pretraining
+from cbmlib.kit.training.kind import TaskKind
 
-KINDS = (Classification(), VolumeClassification(), Detection(), Pretraining())
+CLASSIFICATION = Classification()
+KINDS = (CLASSIFICATION, VolumeClassification(), Detection(), Pretraining())
 
 
-def task_kind(model: str) -> Classification:
-    return next((kind for kind in KINDS if model in kind.models), KINDS[0])
+def task_kind(model: str) -> TaskKind:
+    for kind in KINDS:
+        if model in kind.models:
+            return kind
+    return CLASSIFICATION

@@ -10,11 +10,13 @@ import pytest
 import torch
 from PIL import Image
 
-from cbmlib.kit.detection import offline as detection
+from cbmlib.kit.detection.dataset import DetectionSet
+from cbmlib.kit.detection.kind import Detection
 from cbmlib.kit.detection.shapes import draw_shapes
 from cbmlib.kit.executors.local import run_locally
+from cbmlib.kit.experiments.preview import preview
 from cbmlib.kit.support.errors import UserError
-from tests.helpers import interrupt_after, jobs_of, study, task, untimed
+from tests.helpers import ROOT, interrupt_after, jobs_of, study, task, untimed
 
 SETTINGS = "epochs=3 side=128 train_images=4 test_images=2 evaluate_every=1 cbs.decay=0.98"
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ultralytics_offline")]
@@ -77,7 +79,7 @@ def test_each_regime_acts_in_every_epoch_and_after_a_resume(tmp_path, arm):
     settings = f"{SETTINGS} similarity_file={tmp_path / 'alike.npy'}"
     a_task = task(tmp_path, arm, settings, "table3")
     unbroken, seen = watched(replace(a_task, checkpoint=tmp_path / "other/checkpoint.pt"))
-    interrupt_after(a_task, 1, detection.train)
+    interrupt_after(a_task, 1, Detection().train)
     resumed, seen_after = watched(a_task)
     assert list(seen) == [0, 1, 2] and list(seen_after) == [1, 2]
     for epoch, values in [*seen.items(), *seen_after.items()]:
@@ -93,6 +95,33 @@ def test_each_regime_acts_in_every_epoch_and_after_a_resume(tmp_path, arm):
         shares = [float((v["targets"].amax(-1).sum() / v["targets"].sum()).item()) for v in seen.values()]
         assert shares == pytest.approx([e["lscl.true_class_share"] for e in resumed.history], rel=1e-4)
         assert shares[0] == pytest.approx(0.5) and shares == sorted(shares)
+
+
+def test_a_kept_detector_has_the_statistics_of_unmasked_pictures(tmp_path):
+    from cbmlib.kit.models.detectors import letterbox
+
+    a_task = task(tmp_path, "cbm", "epochs=1 train_images=4 test_images=2 cbm.schedule=constant", "table3")
+    outcome = Detection().train(a_task)
+    samples = DetectionSet(a_task.data).split("train", a_task.recipe)
+    first = outcome.model.model[0]
+    features = first.conv(torch.stack([letterbox(sample.picture(), 64) for sample in samples]))
+    torch.testing.assert_close(first.bn.running_mean, features.mean((0, 2, 3)))
+    assert outcome.model_metrics.keys() == {"map50", "map50_voc"}
+
+    refreshed = replace(a_task, recipe=a_task.recipe.model_copy(update={"refresh_statistics": True}))
+    scored_so = Detection().train(refreshed)
+    torch.testing.assert_close(scored_so.model.state_dict(), outcome.model.state_dict())
+    assert scored_so.model_metrics is None
+
+
+def test_a_users_regime_meets_the_real_detector_in_the_rehearsal_and_the_preview(tmp_path):
+    attach = "    def attach(self, model):\n        assert model.model[-1].nc in (2, 3)\n\n    def set_epoch"
+    path = tmp_path / "mine.py"
+    path.write_text((ROOT / "docs/examples/fade.py").read_text().replace("    def set_epoch", attach))
+    faded, blurred = preview(study(tmp_path, "table3", regimes=f"{path},cbs")).values()
+    assert faded[-1].applied == {"strength": pytest.approx(0.8)}
+    first_edges, last_edges = (abs(np.diff(view.picture, axis=0)).max() for view in blurred)
+    assert first_edges < last_edges
 
 
 def test_true_boxes_score_one_through_the_letterbox(tmp_path):
@@ -147,5 +176,5 @@ def test_a_run_from_weights_uses_no_network_and_writes_nothing_into_the_data(tmp
         tmp_path, "lerac", "pretrained=true epochs=1 learning_rate=1e-12", "table3", data=data / "shapes.yaml"
     )
     torch.testing.assert_close(watched(a_task)[0].model.model[1].conv.weight, source.model[1].conv.weight)
-    with pytest.raises(UserError, match="another model than yolov5s"):
-        detection.train(replace(a_task, recipe=a_task.recipe.model_copy(update={"model": "yolov5s"})))
+    with pytest.raises(UserError, match="of yolov5s"):
+        Detection().train(replace(a_task, recipe=a_task.recipe.model_copy(update={"model": "yolov5s"})))

@@ -107,7 +107,7 @@ def test_a_crowded_gpu_and_a_spoilt_process_cost_no_run(tmp_path, capsys):
     (tmp_path / "mishaps.py").write_text(f"""
 import os, pathlib, time
 from cbmlib.kit import Regime
-from cbmlib.kit.training.task import SpoiltProcessError
+from cbmlib.kit.training.interface import SpoiltProcessError
 
 class Mishaps(Regime):
     name = "mishaps"

@@ -19,7 +19,7 @@ from cbmlib.kit.pretraining.views import rate_at
 from cbmlib.kit.regimes import Context, build_regime, clmae
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
-from cbmlib.masking import patch_saliency
+from cbmlib.saliency import patch_saliency
 
 MINI = AUTOENCODERS["mae_vit_mini"]
 

@@ -137,5 +137,6 @@ def test_options_without_effect_are_named(name, options, unused):
 def test_the_manual_lists_every_option():
     manual = (ROOT / "docs/regimes.md").read_text()
     ours = [kind for kind in REGISTRY.values() if kind.__module__.startswith("cbmlib") and not kind.pretrains]
+    ours.remove(REGISTRY["recommended"])  # It has CBM's options.
     options = [f"`{kind.name}.{option}`" for kind in ours for option in kind.Options.model_fields]
     assert len(ours) >= 15 and [option for option in options if option not in manual] == []

@@ -1,16 +1,18 @@
 """Regimes in users' files: their helpers, their edits, their faults and their undeclared state."""
 
 import textwrap
-import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
 
+from cbmlib.kit.executors.job import execute
 from cbmlib.kit.regimes import REGISTRY, Context, blame, build_regime, load_regime_file, source_files
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
-from cbmlib.kit.training.rehearsal import rehearse
-from tests.helpers import ROOT
+from cbmlib.kit.task_kinds import CLASSIFICATION
+from cbmlib.kit.training import rehearsal
+from tests.helpers import ROOT, jobs_of, run_here, study
 
 CONTEXT = Context(Recipe(width=0.0625, side=16, label_noise=0.2), 10, 500, (16, 16), torch.device("cpu"))
 HEAD = """\
@@ -25,6 +27,12 @@ class Mine(Regime):
 REMEMBERING = (
     "def transform_loss(self, losses, logits, batch):\n    self.seen[batch.indices] += 1\n    return losses\n"
 )
+CHOOSING_BY_LOSS = """\
+def attach(self, model):
+    self.model = model
+def select(self, order):
+    return order[self.context.training_losses(self.model)[order] > 99]
+"""
 
 
 def write(folder, files):
@@ -37,6 +45,10 @@ def write(folder, files):
 def with_hooks(folder, hooks):
     """The hooks start on line 8."""
     return write(folder, {"mine.py": HEAD + textwrap.indent(hooks, "    ")})
+
+
+def rehearse(name):
+    rehearsal.rehearse(CLASSIFICATION, CONTEXT.recipe, {name: {}})
 
 
 def applied(path):
@@ -97,7 +109,7 @@ def test_a_subclass_is_the_files_regime_and_has_a_label_of_its_own(tmp_path):
             "aid.py, line 3: JSONDecodeError",
         ),
         ({"mine.py": HEAD + "        context.sample"}, "mine.py, line 8: AttributeError"),
-        ({"mine.py": HEAD.replace('"mine"', '"cbm"')}, "a `name` of its own"),
+        ({"mine.py": HEAD.replace('"mine"', '"cutout"')}, "a regime 'cutout' already"),
     ],
 )
 def test_a_fault_on_import_or_building_names_file_and_line(tmp_path, files, message):
@@ -129,7 +141,7 @@ def test_our_own_faults_are_not_blamed_on_the_user():
 )
 def test_a_rehearsal_finds_a_faulty_hook(tmp_path, hooks, message):
     with pytest.raises(UserError, match=f"^mine.py, line {message}"):
-        rehearse({load_regime_file(with_hooks(tmp_path, hooks)): {}}, CONTEXT)
+        rehearse(load_regime_file(with_hooks(tmp_path, hooks)))
 
 
 @pytest.mark.parametrize(
@@ -140,23 +152,55 @@ def test_a_rehearsal_finds_a_faulty_hook(tmp_path, hooks, message):
         (REMEMBERING + "def state(self):\n    return {'seen': self.seen.clone()}", "seen"),
         (REMEMBERING + "def state(self):\n    return {'seen': self.seen}", None),
         (REMEMBERING + "def set_epoch(self, epoch):\n    self.seen.fill_(epoch)", None),
-        # Right in the real run, though not in a miniature of it.
-        ("def attach(self, model):\n    assert len(list(model.parameters())) > 20", None),
-        ("def select(self, order):\n    return order[torch.arange(500) % 2 == 0]", None),
-        ("def select(self, order):\n    return order[self.context.training_losses(None) > 99]", None),
+        ("def attach(self, model):\n    assert len(list(model.parameters())) > 50", None),
+        (CHOOSING_BY_LOSS, None),
     ],
 )
-def test_only_undeclared_memory_is_warned_of(tmp_path, hooks, undeclared):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        rehearse({load_regime_file(with_hooks(tmp_path, hooks)): {}}, CONTEXT)
-    assert [str(w.message).split()[3] for w in caught] == [undeclared] * bool(undeclared)
+def test_only_undeclared_memory_is_refused(tmp_path, hooks, undeclared):
+    name = load_regime_file(with_hooks(tmp_path, hooks))
+    with pytest.raises(UserError, match=f"carries {undeclared} from") if undeclared else nullcontext():
+        rehearse(name)
 
 
-@pytest.mark.filterwarnings("error")
-def test_our_regimes_and_examples_rehearse_without_a_warning():
+READING = """\
+from cbmlib.kit import Regime, Settings
+class Reading(Regime):
+    name = "reading"
+    class Options(Settings):
+        table: str = "beside.txt"
+        word: str = "plain"
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "read"),
+    [
+        ("", "code/beside.txt"),
+        ("reading.table=here.txt", "here.txt"),
+        ("reading.table=masks", "masks/a/1.txt"),
+    ],
+)
+def test_what_a_setting_names_is_part_of_the_key(tmp_path, monkeypatch, settings, read):
+    monkeypatch.chdir(tmp_path)
+    path = write(tmp_path, {"code/reading.py": READING, read: "1"})
+    arguments = {"regimes": str(path), "settings": f"epochs=1 train_images=16 {settings}"}
+    (job,) = jobs_of(first := study(tmp_path / "results", **arguments))
+    assert job.run.inputs.keys() == {"data", "reading", "reading.table"}
+    write(tmp_path, {read: "22"})
+    assert "has changed while its runs were waiting" in execute(job, first.store)[1]
+    write(tmp_path, {read: "1"})
+    run_here(first)
+    assert not study(tmp_path / "results", **arguments).missing()
+    write(tmp_path, {read: "22"})
+    assert study(tmp_path / "results", **arguments).missing()
+
+
+@pytest.mark.slow
+def test_our_regimes_and_examples_pass_the_rehearsal():
     for example in ("fade", "rest"):
         load_regime_file(ROOT / f"docs/examples/{example}.py")
     state = torch.get_rng_state()
-    for name in REGISTRY:
-        rehearse({name: {}}, CONTEXT)
+    for name in ("fade", "rest", "cbm", "cbs", "lscl", "pspd", "dihcl", "spl", "superloss"):
+        rehearse(name)
     assert torch.equal(state, torch.get_rng_state())

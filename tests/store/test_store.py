@@ -2,6 +2,7 @@ import errno
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from cbmlib.kit import make_request
@@ -12,11 +13,13 @@ from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.identity import Basis, run_of
 from cbmlib.kit.reporting.tables import results_table
 from cbmlib.kit.store.folder import Store, read_record
+from cbmlib.kit.store.record import pack
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.training.checkpoint import load_checkpoint
+from cbmlib.kit.training.checkpoint import checkpoint_history
 from tests.helpers import ROOT, jobs_of, run_here, study
 
 FIXTURES = ROOT / "tests" / "fixtures"
+BINS = {"counts": [4], "confidence": [0.75], "accuracy": [0.5]}
 
 
 def stop_after_one_epoch(job, store):
@@ -113,7 +116,7 @@ def test_a_format_1_checkpoint_resumes_with_its_params_file(tmp_path):
     epochs = []
     assert execute(job, a_study.store, epochs.append)[0] == "trained"
     assert [epoch["epoch"] for epoch in epochs] == [2, 3]
-    stored = load_checkpoint(FIXTURES / "format1" / "checkpoint.pt")["history"][0]
+    stored = checkpoint_history(FIXTURES / "format1" / "checkpoint.pt")[0]
     assert a_study.results().records[0].history[0] == pytest.approx(stored)
 
 
@@ -128,6 +131,14 @@ def test_a_later_format_is_refused_and_not_overwritten(tmp_path):
     [
         (lambda values: values["metrics"].update(accuracy=90.48), "its predictions give 58.84"),
         (lambda values: values["metrics"].update(best_accuracy=90.48), "not that of its history"),
+        (lambda values: values["metrics"].update(balanced_accuracy=990), "990.00 where its predictions"),
+        (lambda values: values["metrics"].update(balanced_accuracy=70), "70.00 where its predictions"),
+        (lambda values: values["metrics"].update(auc=990), "auc of 990 is impossible"),
+        (lambda values: values["metrics"].update(nll=-1), "nll of -1 is impossible"),
+        (lambda values: values["metrics"].update(validation_accuracy=101), "of 101 is impossible"),
+        (lambda values: values["metrics"].update(top5=10), "top5 is below"),
+        (lambda values: values["details"].update(confidence_bins=BINS), "its details give 25.000"),
+        (lambda values: values["classes"].pop(), "beyond its 9 classes"),
         (lambda values: values["history"].pop(), "does not end at epoch 30"),
         (lambda values: values["run"].update(seed=7), "its settings are those of run"),
     ],
@@ -142,6 +153,47 @@ def test_a_record_that_contradicts_itself_is_named_and_kept(tmp_path, edit, word
         assert not store.finished()
     store.save(true)
     assert json.loads(next(tmp_path.glob("work/set_aside/*.json")).read_text()) == values
+
+
+def test_stored_sensitivity_is_worked_out_again_from_the_predictions(tmp_path):
+    (path,) = (FIXTURES / "format1").glob("*.json")
+    always_cancer = {
+        "classes": ["cancer", "healthy"],
+        "packed_predictions": pack(np.array([0, 0])),
+        "packed_labels": pack(np.array([0, 1])),
+        "history": [],
+    }
+
+    def read(**metrics):
+        (tmp_path / path.name).write_text(
+            json.dumps(json.loads(path.read_text()) | always_cancer | {"metrics": metrics})
+        )
+        return read_record(tmp_path / path.name)
+
+    record = read(sensitivity=0, specificity=100)
+    assert record.metrics == {"sensitivity": 100, "specificity": 0}
+    assert record.with_classes(["benign", "malignant"]).metrics == {"sensitivity": 0, "specificity": 100}
+    with pytest.warns(UserWarning, match="claims sensitivity 90.00"):
+        assert read(sensitivity=90, specificity=100) is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "earliest"), [("", 1), ("label_smoothing=0.1", 2), ("refresh_statistics=true", 3)]
+)
+def test_a_record_has_the_earliest_format_that_knows_its_settings(settings, earliest):
+    (condition,) = make_design("table2", make_request("cpu", regimes="cbm", settings=settings)).conditions
+    assert run_of(condition, 0, Basis("fp32", {})).format == earliest
+
+
+@pytest.mark.slow
+def test_a_finished_run_is_trained_again_for_its_model_alone(tmp_path):
+    a_study = study(tmp_path, regimes="cbm", settings="epochs=2 train_images=32")
+    run_here(a_study)
+    before = {path: path.read_bytes() for path in a_study.store.folder.rglob("*.json")}
+    job = jobs_of(a_study)[0].model_copy(update={"model_only": True, "model_file": tmp_path / "kept"})
+    assert execute(job, a_study.store) == ("trained", "") and job.model_file.exists()
+    assert {path: path.read_bytes() for path in a_study.store.folder.rglob("*.json")} == before
+    assert not a_study.store.checkpoints()
 
 
 def test_every_committed_record_has_the_key_that_it_was_published_under():

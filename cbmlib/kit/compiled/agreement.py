@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cbmlib.kit.compiled.graphs import Replay
 from cbmlib.kit.compiled.undoing import undone
+from cbmlib.kit.regimes import Batch
 from cbmlib.kit.training.holdings import holdings
 from cbmlib.kit.training.step import Step
 
@@ -26,7 +27,8 @@ class Agreement:
 
     def __init__(self, step: Step) -> None:
         self.step = step
-        step.shown = torch.zeros(2, device=step.context.device)
+        self._shown = torch.zeros(2, device=step.context.device)
+        step.on_batch = self._note_batch
         loss, gradient = TOLERANCES[step.precision]
         self.tolerances = dict.fromkeys(("images", "targets"), _BATCH_TOLERANCE)
         self.tolerances |= {"loss": loss, "gradient": gradient, "step size": gradient}
@@ -35,7 +37,8 @@ class Agreement:
 
     def expect(self, inputs: Sequence[Tensor]) -> None:
         """Try the eager step on `inputs`, and note what it replaces in the regimes, as no graph can."""
-        self.inputs, before = inputs, self._held()
+        self.inputs = inputs
+        before = self._held()
 
         def watched(*batch: Tensor) -> None:
             self.step(*batch)
@@ -51,6 +54,10 @@ class Agreement:
             self.spreads = {name: max(some[name] for some in nudged) for name in gaps}
         return self._beyond(gaps)
 
+    def _note_batch(self, batch: Batch) -> None:
+        """Keep the mean squares of the images and targets that the model is shown."""
+        self._shown.copy_(torch.stack([part.detach().square().mean() for part in batch[:2]]))
+
     def _beyond(self, gaps: dict[str, float]) -> str | None:
         allowed = {name: least + _MARGIN * self.spreads[name] for name, least in self.tolerances.items()}
         return next((name for name, gap in gaps.items() if not gap <= allowed[name]), None)
@@ -65,20 +72,17 @@ class Agreement:
 
     def _trial(self, runner: Runner, nudge: int = 0) -> dict[str, Tensor]:
         step = self.step
-        assert step.shown is not None
         with undone(step):
             weights = [parameter.detach() for parameter in step.model.parameters()]
             if nudge:
-                size, generator = (
-                    _ROUNDING[step.precision],
-                    torch.Generator(step.context.device).manual_seed(nudge),
-                )
+                size = _ROUNDING[step.precision]
+                generator = torch.Generator(step.context.device).manual_seed(nudge)
                 for weight in weights:
                     weight.mul_(torch.empty_like(weight).uniform_(1 - size, 1 + size, generator=generator))
             before = _flat(weights)
             step.totals.zero_()
             runner(*self.inputs)
-            images, targets = step.shown.clone()
+            images, targets = self._shown.clone()
             return {
                 "images": images,
                 "targets": targets,
@@ -88,13 +92,16 @@ class Agreement:
             }
 
     def _held(self) -> dict[str, object]:
-        return {f"{r.name}.{path}": held for r in self.step.regimes for path, held in holdings(r).items()}
+        held = {}
+        for regime in self.step.regimes:
+            held |= {f"{regime.name}.{path}": value for path, value in holdings(regime).items()}
+        return held
 
 
 def _same(one: object, other: object) -> bool:
-    return one is other or (
-        isinstance(one, (int, float)) and isinstance(other, (int, float)) and one == other
-    )
+    if isinstance(one, (int, float)) and isinstance(other, (int, float)):
+        return one is other or one == other
+    return one is other
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from cbmlib.kit.compiled.undoing import undone
+from cbmlib.kit.support.tracebacks import first_line
+from cbmlib.kit.training.interface import SpoiltProcessError
 from cbmlib.kit.training.step import Objective, Step
-from cbmlib.kit.training.task import SpoiltProcessError
 
 _WARMUP_STEPS = 3
 
@@ -18,7 +19,8 @@ class Replay:
     """Calling it takes a step. Python numbers stay as they were at the capture, and tensors are read anew."""
 
     def __init__(self, step: Step, objective: Objective, inputs: Sequence[Tensor]) -> None:
-        self.slots = slots = [tensor.clone() for tensor in inputs]
+        slots = [tensor.clone() for tensor in inputs]
+        self.slots = slots
 
         def work() -> None:
             step.update(objective, *slots)
@@ -61,7 +63,3 @@ def capture(work: Work) -> Work:
     with torch.cuda.graph(graph):
         work()
     return graph.replay
-
-
-def first_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

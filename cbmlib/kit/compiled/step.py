@@ -9,8 +9,9 @@ from torch import Tensor
 
 from cbmlib.kit.compiled import graphs
 from cbmlib.kit.compiled.agreement import Agreement, Runner
+from cbmlib.kit.support.tracebacks import first_line
+from cbmlib.kit.training.interface import SpoiltProcessError
 from cbmlib.kit.training.step import Objective, Step
-from cbmlib.kit.training.task import SpoiltProcessError
 
 
 def compile_objective(step: Step) -> Objective:
@@ -28,7 +29,8 @@ class CompiledStep:
     def __init__(self, step: Step, before_capture: Callable[[], None] = lambda: None) -> None:
         torch.compiler.reset()  # An earlier run's graphs would count against the recompile limit.
         self.step, self.before_capture = step, before_capture
-        self.compiled, self.replayed = True, graphs.can_capture(step.context.device)
+        self.compiled = True
+        self.replayed = graphs.can_capture(step.context.device)
         self.runner: Runner | None = None
         self._agreement = Agreement(step)
         self._objective: Objective | None = None
@@ -43,16 +45,15 @@ class CompiledStep:
         self._at_start = True
 
     def __call__(self, *inputs: Tensor) -> None:
-        at_start, self._at_start = self._at_start, False
+        at_start = self._at_start
+        self._at_start = False
         # The odd batch at an epoch's end is not worth a second graph.
         if self.fell_back or len(inputs[0]) != self.step.context.recipe.batch_size:
             return self.step(*inputs)
         phase = tuple(regime.phase() for regime in self.step.regimes)
         if phase != self._phase:
-            self._phase, self.runner = (
-                phase,
-                None,
-            )  # Frees the last phase's graph before the next is captured.
+            self._phase = phase
+            self.runner = None  # Frees the last phase's graph before the next is captured.
         if at_start and self.runner is None and self.replayed:
             self.before_capture()
         if at_start or self.runner is None:
@@ -79,20 +80,22 @@ class CompiledStep:
         except SpoiltProcessError:
             raise
         except Exception as error:  # Compilers fail in many ways, and none should cost the run.
-            return graphs.first_line(error)
-        return differing and f"it disagrees with the eager step on the {differing}"
+            return first_line(error)
+        return f"it disagrees with the eager step on the {differing}" if differing else None
 
     def _build(self, inputs: tuple[Tensor, ...]) -> Runner:
         objective: Objective = self.step.objective
         if self.compiled:
-            objective = self._objective = self._objective or compile_objective(self.step)
-        return (
-            graphs.Replay(self.step, objective, inputs)
-            if self.replayed
-            else partial(self.step.update, objective)
-        )
+            if self._objective is None:
+                self._objective = compile_objective(self.step)
+            objective = self._objective
+        if self.replayed:
+            return graphs.Replay(self.step, objective, inputs)
+        return partial(self.step.update, objective)
 
     def _give_up(self, reason: str, keep_graph: bool = False) -> None:
-        self.runner, self.compiled, self.replayed = None, False, keep_graph
+        self.runner = None
+        self.compiled = False
+        self.replayed = keep_graph
         instead = "replaying a graph of the eager step" if keep_graph else "training eagerly"
         warnings.warn(f"the compiled step is not used ({reason}); {instead}", stacklevel=1)

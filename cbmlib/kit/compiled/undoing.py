@@ -28,7 +28,10 @@ def undone(step: Step) -> Iterator[None]:
     finally:
         for container, content in containers:
             container.clear()
-            container.update(content) if isinstance(container, dict) else container.extend(content)
+            if isinstance(container, dict):
+                container.update(content)
+            else:
+                container.extend(content)
         for tensor, value in saved.items():
             tensor.detach().copy_(value)
         for moment in _moments(step):

@@ -12,12 +12,13 @@ from torch.utils.data import DataLoader
 from ultralytics.data import YOLODataset
 
 from cbmlib.kit.detection.dataset import Sample
-from cbmlib.kit.training.task import stream_generator, stream_seed
+from cbmlib.kit.training.streams import stream_generator, stream_seed
 
 
 class SampleDataset(YOLODataset):
     def __init__(self, samples: list[Sample], seed: int, **arguments: Any) -> None:
-        self.samples, self.seed, self.epoch = samples, seed, 0
+        self.samples, self.seed = samples, seed
+        self.epoch = 0
         self._by_path = {sample.path: sample for sample in samples}  # ultralytics may reorder them.
         super().__init__(img_path="", **arguments)
         # Mosaic would pick among the images loaded last, which a resumed run cannot know.

@@ -1,9 +1,7 @@
-"""Detection runs. ultralytics is imported here, late, once it has been told to stay offline."""
+"""What ultralytics must be told before it is imported."""
 
 import os
 from pathlib import Path
-
-from cbmlib.kit.training.task import Outcome, Task
 
 
 def keep_ultralytics_offline(configuration: Path) -> None:
@@ -11,12 +9,3 @@ def keep_ultralytics_offline(configuration: Path) -> None:
     os.environ.update(
         YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0", YOLO_CONFIG_DIR=str(configuration)
     )
-
-
-def train(task: Task) -> Outcome:
-    keep_ultralytics_offline(task.data / "ultralytics")
-    from cbmlib.kit.detection.trainer import RunTrainer
-
-    trainer = RunTrainer(task)
-    trainer.train()
-    return trainer.outcome()

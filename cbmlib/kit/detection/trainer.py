@@ -2,27 +2,40 @@
 
 import math
 import time
+from contextlib import nullcontext
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from ultralytics.models.yolo.detect import DetectionValidator
-from ultralytics.nn.tasks import torch_safe_load
 
 from cbmlib.kit.detection.curriculum import CurriculumTrainer
 from cbmlib.kit.detection.dataset import DetectionSet
 from cbmlib.kit.detection.loader import EpochLoader, SampleDataset
-from cbmlib.kit.detection.voc_metric import average_precisions
+from cbmlib.kit.detection.scoring import average_precisions
+from cbmlib.kit.models import detectors
 from cbmlib.kit.regimes import Context
+from cbmlib.kit.regimes.untouched import untouched
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.checkpoint import Checkpoint
-from cbmlib.kit.training.epochs import clear_means, regime_states
-from cbmlib.kit.training.task import DivergedError, Epoch, Outcome, Task, applied_values
+from cbmlib.kit.training.epochs import applied_values, clear_means, regime_states
+from cbmlib.kit.training.interface import DivergedError, Epoch, Outcome, Task
+from cbmlib.kit.training.statistics import has_masked_statistics, measuring_batches, refresh_statistics
 
 _IMAGES_WITH_STORED_BOXES, _STORED_BOXES = 4, 20
 _MOST_LOADER_WORKERS = 8
 _NO_AUGMENTATION = dict.fromkeys(("hsv_h", "hsv_s", "hsv_v", "translate", "scale", "fliplr", "mosaic"), 0.0)
+
+
+def train(task: Task) -> Outcome:
+    """Train `task` to its last epoch, going on from its checkpoint if there is one."""
+    trainer = RunTrainer(task)
+    trainer.train()
+    outcome = trainer.outcome()
+    return trainer.with_model(outcome) if task.wants_model else outcome
 
 
 class RecordingValidator(DetectionValidator):
@@ -32,7 +45,7 @@ class RecordingValidator(DetectionValidator):
         super().init_metrics(model)
         self.detections: dict[str, np.ndarray] = {}
 
-    def update_metrics(self, predictions: list[dict[str, torch.Tensor]], batch: dict[str, Any]) -> None:
+    def update_metrics(self, predictions: list[dict[str, Tensor]], batch: dict[str, Any]) -> None:
         for position, prediction in enumerate(predictions):
             image = self._prepare_batch(position, batch)
             corners = self.scale_preds(prediction, image)["bboxes"].float().cpu().numpy()
@@ -45,7 +58,9 @@ class RecordingValidator(DetectionValidator):
 
 class RunTrainer(CurriculumTrainer):
     def __init__(self, task: Task) -> None:
-        self.task, self.regime_options, self.dataset = task, task.regimes, DetectionSet(task.data)
+        self.task = task
+        self.regime_options = task.regimes
+        self.dataset = DetectionSet(task.data)
         self.history: list[Epoch] = []
         recipe, threads = task.recipe, torch.get_num_threads()
         arguments = {
@@ -72,38 +87,63 @@ class RunTrainer(CurriculumTrainer):
             "patience": 0,
             "plots": False,
         }
-        super().__init__(overrides=arguments | (_NO_AUGMENTATION if recipe.augmentation == "none" else {}))
+        if recipe.augmentation == "none":
+            arguments |= _NO_AUGMENTATION
+        super().__init__(overrides=arguments)
         torch.set_num_threads(threads)  # ultralytics has changed it.
         self.callbacks.clear()  # Telemetry, and every logger that happens to be installed.
 
     def outcome(self) -> Outcome:
-        samples, box = self.dataset.split("test", self.task.recipe), self.validator.metrics.box
-        detections = [self.validator.detections[sample.path] for sample in samples]
-        classes = len(self.dataset.classes)
-        by_voc = average_precisions(detections, [sample.boxes for sample in samples], classes)
+        by_voc, box = self._voc_precisions(), self.validator.metrics.box
         by_ultralytics = dict(zip(map(int, box.ap_class_index), map(float, box.ap50), strict=True))
         metrics = {
             "map50": self.history[-1]["map50"],
-            "map50_voc": float(np.mean([value for value in by_voc if value is not None] or 0)),
+            "map50_voc": _mean(by_voc),
             "best_map50": max(epoch.get("map50", 0) for epoch in self.history),
         }
+        pictured = self._detections()[:_IMAGES_WITH_STORED_BOXES]
         details = {
             "train_samples": len(self.train_loader.dataset),
             "protocol": self.dataset.protocol,
-            "ap50": [by_ultralytics.get(label) for label in range(classes)],
+            "ap50": [by_ultralytics.get(label) for label in range(len(by_voc))],
             "ap50_voc": by_voc,
-            "boxes": [
-                found[:_STORED_BOXES].round(4).tolist() for found in detections[:_IMAGES_WITH_STORED_BOXES]
-            ],
+            "boxes": [found[:_STORED_BOXES].round(4).tolist() for found in pictured],
         }
-        return Outcome(
-            self.dataset.classes,
-            self.history,
-            metrics,
-            details=details,
-            model=self.ema.ema,
-            regime_states=regime_states(self.regimes),
-        )
+        if self.dataset.left_out:
+            details["left_out"] = self.dataset.left_out
+        return Outcome(self.dataset.classes, self.history, metrics, details=details)
+
+    def with_model(self, outcome: Outcome) -> Outcome:
+        """Add the moving average, which is what is scored, with the statistics of unmasked images."""
+        model, metrics = self.ema.ema, None
+        if not self.task.recipe.refresh_statistics and has_masked_statistics(model, self.regimes):
+            self._refresh_statistics()
+            metrics = {"map50": self._score(), "map50_voc": _mean(self._voc_precisions())}
+        return replace(outcome, model=model, model_metrics=metrics, regime_states=regime_states(self.regimes))
+
+    def _score(self) -> float:
+        return float(self.validator(self)["metrics/mAP50(B)"])
+
+    def _detections(self) -> list[np.ndarray]:
+        """Return what the model found in each test image when it was last scored."""
+        samples = self.dataset.split("test", self.task.recipe)
+        return [self.validator.detections[sample.path] for sample in samples]
+
+    def _voc_precisions(self) -> list[float | None]:
+        truths = [sample.boxes for sample in self.dataset.split("test", self.task.recipe)]
+        return average_precisions(self._detections(), truths, len(self.dataset.classes))
+
+    def _refresh_statistics(self) -> None:
+        """Measure them on the training pictures as a kept detector is given pictures: whole, and padded."""
+        recipe = self.task.recipe
+        samples = self.dataset.split("train", recipe)
+
+        def images_at(positions: Tensor) -> Tensor:
+            pictures = [samples[position].picture() for position in positions.tolist()]
+            images = [detectors.letterbox(picture, recipe.side) for picture in pictures]
+            return torch.stack(images).to(self.device)
+
+        refresh_statistics(self.ema.ema, map(images_at, measuring_batches(len(samples), recipe.batch_size)))
 
     def regime_context(self) -> Context:
         recipe, samples = self.task.recipe, len(self.train_loader.dataset)
@@ -139,45 +179,36 @@ class RunTrainer(CurriculumTrainer):
         return RecordingValidator(self.test_loader, save_dir=self.save_dir, args=copy(self.args))
 
     def setup_model(self) -> None:
-        path, source = self.task.weights, None
-        if path is not None:
-            try:
-                saved = torch_safe_load(str(path), safe_only=True)[0]
-                source = (saved.get("ema") or saved["model"]).float()
-            except Exception as error:
-                raise UserError(f"{path} is not a whole ultralytics checkpoint; download it again") from error
+        path = self.task.weights
+        source = None if path is None else detectors.pretrained(self.task.recipe.model, path)
         self.model = self.get_model(cfg=self.args.model, weights=source, verbose=False)
-        if source is not None:
-            # ultralytics loads whatever happens to fit, and leaves the rest random.
-            shapes = {name: tensor.shape for name, tensor in source.named_parameters()}
-            body = self.model.model[:-1].named_parameters(prefix="model")
-            if any(shapes.get(name) != tensor.shape for name, tensor in body):
-                raise UserError(
-                    f"{path} holds the weights of another model than {self.task.recipe.model}; replace it"
-                )
 
     def start_regimes(self) -> None:
         clear_means(self.regimes)
         super().start_regimes()
-        self.train_loader.dataset.epoch, self.epoch_started = self.epoch, time.perf_counter()
+        self.train_loader.dataset.epoch = self.epoch
+        self.epoch_started = time.perf_counter()
 
     def validate(self) -> tuple[dict[str, float], None]:
-        losses = {name: float(value) for name, value in self.tloss.items()}
-        if not math.isfinite(loss := sum(losses.values())):
+        loss = sum(float(term) for term in self.tloss.values())
+        if not math.isfinite(loss):
             raise DivergedError(
                 f"diverged: the loss is {loss} in epoch {self.epoch + 1}; lower learning_rate"
             )
-        first, last = (self.optimizer.param_groups[i]["lr"] for i in (0, -1))
         entry = {
             "epoch": self.epoch + 1,
             "loss": loss,
-            "rate": first,
-            "last_layer_rate": last,
+            "rate": self.optimizer.param_groups[0]["lr"],
+            "last_layer_rate": self.optimizer.param_groups[-1]["lr"],
             "samples": len(self.train_loader.dataset),
             "steps": len(self.train_loader),
         } | applied_values(self.regimes)
-        if self.epoch + 1 == self.epochs or (self.epoch + 1) % self.task.recipe.evaluate_every == 0:
-            entry["map50"] = self.validator(self)["metrics/mAP50(B)"]
+        if self.task.scores_after(self.epoch):
+            # Refreshed statistics stay only after the last epoch.
+            with nullcontext() if self.epoch + 1 == self.epochs else untouched(self.ema.ema):
+                if self.task.recipe.refresh_statistics:
+                    self._refresh_statistics()
+                entry["map50"] = self._score()
         self.history.append(entry | {"seconds": time.perf_counter() - self.epoch_started})
         return self.metrics, None
 
@@ -194,3 +225,8 @@ class RunTrainer(CurriculumTrainer):
 
     def final_eval(self) -> None:
         """Skipped: it would score the epoch that did best on the test set."""
+
+
+def _mean(precisions: list[float | None]) -> float:
+    known = [value for value in precisions if value is not None]
+    return float(np.mean(known)) if known else 0.0

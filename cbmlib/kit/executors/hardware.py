@@ -44,7 +44,8 @@ def processor_has_bf16() -> bool:
 @cache
 def gpu_problem() -> str | None:
     """Name a GPU or driver that the installed torch cannot use, and the remedy."""
-    build, version = f"torch {torch.__version__}", torch.__version__.partition("+")[0]
+    build = f"torch {torch.__version__}"
+    version = torch.__version__.partition("+")[0]
     older_build = f"pip install --force-reinstall torch=={version} torchvision --index-url {_CUDA_12_WHEELS}"
     with warnings.catch_warnings(action="ignore"):
         if torch.cuda.is_available():
@@ -75,8 +76,12 @@ def gpu_problem() -> str | None:
 
 def _has_kernels_for(capability: int, architectures: list[str]) -> bool:
     """Machine code runs on later chips of its own generation, and PTX on any later chip."""
-    built = [(name.startswith("compute"), int(re.sub(r"\D", "", name))) for name in architectures]
-    return not built or any(n <= capability and (ptx or n // 10 == capability // 10) for ptx, n in built)
+    for name in architectures:
+        built_for = int(re.sub(r"\D", "", name))
+        is_ptx = name.startswith("compute")
+        if built_for <= capability and (is_ptx or built_for // 10 == capability // 10):
+            return True
+    return not architectures
 
 
 def peak_memory_mb() -> int:

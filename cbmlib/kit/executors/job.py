@@ -15,11 +15,12 @@ from cbmlib.kit.executors.recording import Recorder, live_curves
 from cbmlib.kit.regimes import blame, load_regime_file
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Frozen, Record, Run
-from cbmlib.kit.store.sources import source_digest
+from cbmlib.kit.store.sources import regime_inputs
 from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.tracebacks import first_line
 from cbmlib.kit.task_kinds import task_kind
 from cbmlib.kit.training.checkpoint import checkpoint_history
-from cbmlib.kit.training.task import DivergedError, Epoch, SpoiltProcessError, Task
+from cbmlib.kit.training.interface import DivergedError, Epoch, SpoiltProcessError, Task
 
 Status = Literal["trained", "cached", "paused", "busy", "spoilt", "no_room", "failed", "disk_full"]
 
@@ -44,6 +45,7 @@ class Job(Frozen):
     deadline: float | None = None
     until_epoch: int | None = None
     model_file: Path | None = None
+    model_only: bool = False  # The run is finished: train it again for `model_file`, and leave its record.
     curves: Path | None = None  # TensorBoard's folder
 
     def task(self, on_epoch: Callable[[Epoch], None] = lambda epoch: None) -> Task:
@@ -83,7 +85,7 @@ def execute(
     """Train `job` unless it is finished or being trained. Return what happened, and any error."""
     try:
         with store.claim(job.run) as ours:
-            if store.is_finished(job.run):
+            if store.is_finished(job.run) and not job.model_only:
                 return "cached", ""
             if not ours:
                 return "busy", ""
@@ -104,32 +106,31 @@ def execute(
         message = _in_one_line(error)
         with suppress(OSError):
             store.save(job.failure(message))
-        return "no_room" if any(words in str(error) for words in _NO_ROOM) else "failed", message
+        if any(words in str(error) for words in _NO_ROOM):
+            return "no_room", message
+        return "failed", message
 
 
 def _in_one_line(error: Exception) -> str:
     if isinstance(error, (UserError, DivergedError)):
         return str(error)
-    return blame(error) or f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    return blame(error) or first_line(error)
 
 
 def _train(job: Job, store: Store, on_epoch: Callable[[Epoch], None]) -> None:
     run = job.run
-    for path in job.regime_files:
-        if source_digest(path) not in run.inputs.values():
-            raise UserError(f"{path.name} was edited while its runs were waiting; run the command again")
-    torch.set_num_threads(job.threads)
-    if job.device == "cuda":
-        if run.precision == "bf16" and not supports_bf16():
-            raise UserError("this GPU has no bf16; set precision=fp32")
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False
+    _check_regime_files(job)
+    _set_up_torch(job)
     earlier = checkpoint_history(store.checkpoint(run), run.key)
-    recorder = Recorder(
-        run, job.profile, job.device, job.threads, earlier and store.paused_record(run) or None
-    )
+    paused = store.paused_record(run) if earlier else None
+    recorder = Recorder(run, job.profile, job.device, job.threads, paused)
+
+    def save_paused(history: list[Epoch]) -> None:
+        if not job.model_only:
+            store.save(recorder.paused(history))
+
     if earlier and not recorder.knows_the_past:
-        store.save(recorder.paused(earlier))
+        save_paused(earlier)
     if job.pauses_after(len(earlier)):
         raise _Pause
 
@@ -142,10 +143,36 @@ def _train(job: Job, store: Store, on_epoch: Callable[[Epoch], None]) -> None:
             if job.pauses_after(epoch["epoch"]):
                 raise _Pause
 
-        task = replace(job.task(after_epoch), on_checkpoint=lambda h: store.save(recorder.paused(h)))
+        task = replace(job.task(after_epoch), on_checkpoint=save_paused, wants_model=bool(job.model_file))
         outcome = task_kind(run.recipe.model).train(task)
     if job.model_file:
         from cbmlib.kit.inference.saved import save_model
 
         save_model(job.model_file, outcome, task)
-    store.save(recorder.finished(outcome))
+    if job.model_only:
+        store.tidy(run)
+    else:
+        store.save(recorder.finished(outcome))
+
+
+def _check_regime_files(job: Job) -> None:
+    """Refuse to train anything but what the run's key says."""
+    files = {load_regime_file(path): path for path in job.regime_files}
+    now = regime_inputs(job.run.regimes, files)
+    for name, path in files.items():
+        if name not in now or now[name] != job.run.inputs.get(name):
+            raise UserError(f"{path.name} was edited while its runs were waiting; run the command again")
+    for name, digest in now.items():
+        if job.run.inputs.get(name, digest) != digest:
+            raise UserError(
+                f"what {name} names has changed while its runs were waiting; run the command again"
+            )
+
+
+def _set_up_torch(job: Job) -> None:
+    torch.set_num_threads(job.threads)
+    if job.device == "cuda":
+        if job.run.precision == "bf16" and not supports_bf16():
+            raise UserError("this GPU has no bf16; set precision=fp32")
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False

@@ -26,10 +26,6 @@ _SECONDS_BETWEEN_CLAIMS, _SECONDS_BETWEEN_TICKS = 1.0, 0.25
 Events = queue.Queue[tuple["Worker", dict[str, Any] | None]]
 
 
-def default_workers(job: Job) -> int:
-    return workers_for(job.device, job.threads)
-
-
 def workers_for(device: str, threads: int) -> int:
     # Two processes on one GPU take turns. `make gpu-check` measures whether that pays.
     return cpu_workers(threads) if device == "cpu" else max(1, len(visible_gpus()))
@@ -39,7 +35,8 @@ def worker_environment(job: Job, slot: int) -> dict[str, str]:
     # glibc would return each activation's pages to the system, and fault them in again.
     allocator = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
     environment = allocator | dict(os.environ) | {"OMP_NUM_THREADS": str(job.threads), "MPLBACKEND": "Agg"}
-    if job.device == "cuda" and (gpus := visible_gpus()):
+    gpus = visible_gpus() if job.device == "cuda" else []
+    if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
     return environment
 
@@ -118,7 +115,8 @@ def run_locally(
 class _Pool:
     def __init__(self, jobs: Iterator[Job], store: Store, progress: Progress) -> None:
         self.jobs, self.store, self.progress = jobs, store, progress
-        self.log, self.events = store.work / "workers.log", Events()
+        self.log = store.work / "workers.log"
+        self.events = Events()
         self.active: list[Worker] = []
         self.failures: dict[str, str] = {}
         self.retried: deque[Job] = deque()  # before any other
@@ -128,7 +126,9 @@ class _Pool:
     def next_job(self) -> Job | None:
         if self.retried:
             return self.retried.popleft()
-        return next(self.jobs, None) or (self.postponed.popleft() if self.postponed else None)
+        if job := next(self.jobs, None):
+            return job
+        return self.postponed.popleft() if self.postponed else None
 
     def start_next(self, slot: int) -> bool:
         if job := self.next_job():
@@ -167,9 +167,11 @@ class _Pool:
             self.retried.append(job)
         else:
             self.progress.end(job, status, error)
-            self.failures |= {job.run.key: error} if error else {}
+            if error:
+                self.failures[job.run.key] = error
         # An error may have spoilt the process, its CUDA context for one.
-        if not error and (following := self.next_job()):
+        following = None if error else self.next_job()
+        if following:
             worker.give(following)
             return
         worker.stop()
@@ -180,13 +182,12 @@ class _Pool:
 
 def _report_death(worker: Worker, store: Store, log: Path) -> dict[str, Any]:
     code = worker.process.wait()
-    if store.is_finished(worker.job.run):
+    if store.is_finished(worker.job.run) and not worker.job.model_only:
         return {"status": "trained", "error": ""}
-    cause = (
-        "was killed (if memory ran out, lower JOBS)"
-        if -code in (signal.SIGKILL, signal.SIGTERM)
-        else f"crashed (see {log})"
-    )
+    if -code in (signal.SIGKILL, signal.SIGTERM):
+        cause = "was killed (if memory ran out, lower JOBS)"
+    else:
+        cause = f"crashed (see {log})"
     error = f"its worker {cause}; the same command resumes it"
     with suppress(OSError):
         store.save(worker.job.failure(error))

@@ -13,7 +13,7 @@ import numpy as np
 import cbmlib
 from cbmlib.kit.executors.hardware import describe_hardware, peak_memory_mb
 from cbmlib.kit.store.record import PausedRecord, Record, Run, pack
-from cbmlib.kit.training.task import Epoch, Outcome
+from cbmlib.kit.training.interface import Epoch, Outcome
 
 _LIBRARIES = ("torch", "numpy", "timm", "transformers", "monai", "ultralytics")
 UNKNOWN_HARDWARE = "hardware that was not recorded"
@@ -24,8 +24,9 @@ class Recorder:
         """`earlier` is the paused record from which the run goes on."""
         self.run, self.profile, self.threads = run, profile, threads
         self._here = describe_hardware(device)
-        named = earlier and earlier.hardware != UNKNOWN_HARDWARE
-        self._machines = earlier.hardware.split(" and then ") if earlier and named else []
+        self._machines: list[str] = []
+        if earlier and earlier.hardware != UNKNOWN_HARDWARE:
+            self._machines = earlier.hardware.split(" and then ")
         self._clock = [time.process_time()]
 
     @property
@@ -37,7 +38,7 @@ class Recorder:
         self._clock.append(time.process_time())
 
     def paused(self, history: list[Epoch]) -> PausedRecord:
-        return PausedRecord(**self._provenance(), history=rounded(history))
+        return PausedRecord(**self._provenance(), format=max(2, self.run.format), history=rounded(history))
 
     def finished(self, outcome: Outcome) -> Record:
         return Record(

@@ -4,14 +4,16 @@ import getpass
 import shutil
 import subprocess
 import time
+from collections import Counter
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from cbmlib.kit.executors.job import Job, execute
+from cbmlib.kit.executors.job import Job, Status, execute
 from cbmlib.kit.executors.local import run_locally
 from cbmlib.kit.executors.progress import Progress
 from cbmlib.kit.store.folder import Store
+from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.clock import is_past
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.extras import require_extra
@@ -52,13 +54,16 @@ class ArrayTask:
 
     def __call__(self) -> None:
         store = Store(self.job.store)
-        while (outcome := execute(self.job, store, lambda epoch: print(epoch, flush=True)))[0] == "busy":
+        while True:
+            status, error = execute(self.job, store, lambda epoch: print(epoch, flush=True))
+            if status != "busy":
+                break
             time.sleep(_POLL_SECONDS)
-        if outcome[0] == "spoilt":
+        if status == "spoilt":
             failures = run_locally([self.job.model_copy(update={"compile": False})], store, 1)
-            outcome = ("failed", failures.get(self.job.run.key, ""))
-        if outcome[1]:
-            raise SystemExit(outcome[1])
+            error = failures.get(self.job.run.key, "")
+        if error:
+            raise SystemExit(error)
 
     def checkpoint(self) -> Any:
         """Ask to be queued again when pre-empted. A recent checkpoint is already on disk."""
@@ -72,41 +77,50 @@ def run_on_slurm(jobs: list[Job], store: Store, cluster: Cluster, parallel: int 
     for job in jobs:
         store.forget_failure(job.run)
     waiting = _submit(jobs, store, cluster, parallel or cluster.parallel)
-    progress, failures, last_states = Progress(len(jobs)), {}, ""
-    progress.say(
-        f"submitted job array {next(iter(waiting)).split('_')[0]}; logs are in {store.work / 'slurm'}"
-    )
+    progress = Progress(len(jobs))
+    array = next(iter(waiting)).partition("_")[0]
+    progress.say(f"submitted job array {array}; logs are in {store.work / 'slurm'}")
+    failures = {}
+    last_summary = ""
     try:
         while waiting and not is_past(jobs[0].deadline):
             time.sleep(_POLL_SECONDS)
             # The queue first: a job that has left it has written whatever it will write.
-            queued, records = _queue_states(), store.records()
+            queued = _queue_states()
+            records = store.records()
             for identifier, job in list(waiting.items()):
-                record = records.get(job.run.key)
+                record = None if job.model_only else records.get(job.run.key)
                 if record is None and (queued is None or identifier in queued):
                     continue
-                paused = None if record else store.paused_record(job.run)
-                if paused and job.pauses_after(len(paused.history)):
-                    progress.end(waiting.pop(identifier), "paused")
-                    continue
-                error = (
-                    record.error
-                    if record
-                    else f"Slurm job {identifier} ended early; the same command resumes it"
-                )
-                if error is not None:
+                status, error = _ending(job, identifier, record, store)
+                if error:
                     failures[job.run.key] = error
-                progress.end(waiting.pop(identifier), "failed" if error else "trained", error or "")
-            states = sorted(state for identifier, state in (queued or {}).items() if identifier in waiting)
-            summary = ", ".join(f"{states.count(state)} {state.lower()}" for state in dict.fromkeys(states))
-            if summary and summary != last_states:
-                progress.say(last_states := summary)
+                progress.end(waiting.pop(identifier), status, error)
+            states = Counter(state for identifier, state in (queued or {}).items() if identifier in waiting)
+            summary = ", ".join(f"{count} {state.lower()}" for state, count in sorted(states.items()))
+            if summary and summary != last_summary:
+                progress.say(summary)
+                last_summary = summary
     except KeyboardInterrupt:
         subprocess.run(["scancel", *waiting], check=False)
         raise
+    finally:
+        progress.close()
     if waiting:
         subprocess.run(["scancel", *waiting], check=False)
     return failures
+
+
+def _ending(job: Job, identifier: str, record: Record | None, store: Store) -> tuple[Status, str]:
+    """Return what became of a job that has a record or has left the queue, and any error."""
+    if record:
+        return ("failed", record.error) if record.error else ("trained", "")
+    if job.model_only and job.model_file and job.model_file.exists():
+        return "trained", ""
+    paused = store.paused_record(job.run)
+    if paused and job.pauses_after(len(paused.history)):
+        return "paused", ""
+    return "failed", f"Slurm job {identifier} ended early; the same command resumes it"
 
 
 def _submit(jobs: list[Job], store: Store, cluster: Cluster, parallel: int) -> dict[str, Job]:
@@ -114,13 +128,14 @@ def _submit(jobs: list[Job], store: Store, cluster: Cluster, parallel: int) -> d
 
     executor = submitit.SlurmExecutor(store.work / "slurm", max_num_timeout=cluster.requeues)
     optional = cluster.model_dump(include={"partition", "account", "qos", "constraint"}, exclude_none=True)
+    if cluster.gpus:
+        optional["gpus_per_node"] = cluster.gpus
     executor.update_parameters(
         job_name="cbm",
         time=cluster.minutes,
         cpus_per_task=cluster.cpus,
         mem=f"{cluster.memory_gb}G",
         array_parallelism=parallel,
-        **({"gpus_per_node": cluster.gpus} if cluster.gpus else {}),
         **optional,
     )
     try:

@@ -1,14 +1,17 @@
 """What is refused, or warned of, before any data is read."""
 
 from cbmlib.kit.executors.hardware import gpu_problem
+from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.cost import estimate
 from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.identity import match
+from cbmlib.kit.experiments.idle import check_idle_arms
 from cbmlib.kit.experiments.inputs import Inputs
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.clock import duration
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.extras import require_extra
+from cbmlib.kit.training.rehearsal import rehearse
 
 
 def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[str]:
@@ -23,13 +26,7 @@ def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[
     if any(condition.resources.tensorboard for condition in design.conditions):
         require_extra("tensorboard")
     # Building the regimes also shows options that do not fit.
-    notes = list(
-        dict.fromkeys(
-            f"warning: {condition.arm.label}: {condition.idle}"
-            for condition in design.conditions
-            if condition.idle
-        )
-    )
+    notes = check_idle_arms(design)
     _rehearse_own_regimes(design)
     notes += [
         f"warning: the setting {name} is unused: it bears on none of these runs"
@@ -42,22 +39,22 @@ def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[
 
 
 def _rehearse_own_regimes(design: Design) -> None:
-    own = design.request.regime_files.keys()
-    for condition in {
-        condition.arm.regimes: condition
-        for condition in design.conditions
-        if own & set(condition.arm.regimes)
-    }.values():
-        from cbmlib.kit.training.rehearsal import rehearse
-
-        rehearse(
-            {regime.name: regime.all_options for regime in condition.regimes}, condition.stand_in_context
-        )
+    """Rehearse each combination of regimes that has one of the user's, on one of its models."""
+    conditions: dict[tuple[str, ...], Condition] = {}
+    for condition in design.conditions:
+        if any(name in design.request.regime_files for name in condition.arm.regimes):
+            conditions.setdefault(condition.arm.regimes, condition)
+    for condition in conditions.values():
+        options = {regime.name: regime.all_options for regime in condition.regimes}
+        rehearse(condition.kind, condition.recipe, options)
 
 
 def _check_gpu(design: Design, inputs: Inputs) -> list[str]:
     request, condition = design.request, design.conditions[0]
-    if inputs.remote_gpu is not None or condition.resources.device == "cpu" or not (problem := gpu_problem()):
+    if inputs.remote_gpu is not None or condition.resources.device == "cpu":
+        return []
+    problem = gpu_problem()
+    if not problem:
         return []
     needed = condition.resources.device == "cuda" or (request.profile.needs_gpu and not request.force)
     if needed or inputs.device(condition) == "cuda":
@@ -69,13 +66,10 @@ def _refuse_without_gpu(design: Design, inputs: Inputs, store: Store) -> None:
     if inputs.device(design.conditions[0]) == "cuda":
         return
     stored = match(design, store.finished().values(), {}, inputs.precision)
-    missing = {result.condition: len(result.runs) - len(result.finished) for result in stored.conditions}
-    costs = [
-        cost
-        for condition, count in missing.items()
-        if count
-        for cost in [estimate(condition, "cpu", [])] * count
-    ]
+    costs = []
+    for result in stored.conditions:
+        for _ in range(len(result.runs) - len(result.finished)):
+            costs.append(estimate(result.condition, "cpu", []))
     if costs:
         raise UserError(
             f"profile {design.request.profile.name} has no GPU here: its {len(costs)} missing runs are about "

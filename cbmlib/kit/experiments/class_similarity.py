@@ -32,7 +32,9 @@ def similarity_file(
         encoder = find_weights(NAME_ENCODER, data)
         identity = digest_of([weights_digest(encoder), [name.lower() for name in dataset.class_names]])
     else:
-        identity = digest_of([source, recipe.train_images, recipe.evaluate_on])
+        # Holding validation data out leaves the same training samples as scoring on it.
+        split = "validation" if recipe.hold_out_validation else recipe.evaluate_on
+        identity = digest_of([source, recipe.train_images, split])
     path = dataset.folder / f"similarity-{identity}.npy"
     if not path.exists():
         if source == "names":

@@ -4,16 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cbmlib.kit.data.catalog import is_present
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.study import Study, joint_plan
-from cbmlib.kit.regimes import Batch, Context, build_regime
+from cbmlib.kit.regimes import Regime
 from cbmlib.kit.support.clock import OutOfTime
-from cbmlib.kit.training.augment import RANDOM_NUMBERS, augment
+from cbmlib.kit.training.rehearsal import start_trial, trying
 
 _COLUMNS, _MOST_ROWS = 6, 12
+_VOLUME_RANGE = (
+    2.5  # A standardised volume is shown from this many deviations below its mean to as many above.
+)
 
 
 class View(NamedTuple):
@@ -25,61 +28,57 @@ class View(NamedTuple):
 def preview(study: Study) -> dict[str, list[View]]:
     """Return a row of views for each arm, on the data that is trained first; none if that cannot be had."""
     study.prepare_own_data()
-    first = joint_plan([study])[0][0]
-    conditions = [
-        condition for condition in study.design.conditions if condition.pair == first.condition.pair
-    ]
+    plan, _ = joint_plan([study])
+    first = plan[0]
     if not first.epochs_left and not is_present(first.condition.dataset, study.request.data_folder):
         return {}
+    column = [condition for condition in study.design.conditions if condition.pair == first.condition.pair]
     try:
-        conditions = [condition for condition in conditions if study.jobs_of(condition)]
+        available = [condition for condition in column if study.jobs_of(condition)]
     except OutOfTime:
         return {}
-    return {condition.arm.label: _views(study, condition) for condition in conditions[:_MOST_ROWS]}
+    rows = {condition.arm.label: _views(study, condition) for condition in available[:_MOST_ROWS]}
+    return {label: views for label, views in rows.items() if views}
 
 
 def _views(study: Study, condition: Condition) -> list[View]:
-    recipe, similarity = condition.recipe, study.inputs.jobs(condition)[0].similarity
+    """Take one step of the untrained model for each of a few epochs, and note what it was shown."""
+    task = study.inputs.jobs(condition)[0].task()
     dataset = study.inputs.dataset(condition)
-    images, classes = condition.kind.examples(dataset, recipe), len(dataset.classes)
-    context = Context(
-        recipe,
-        classes,
-        len(images),
-        tuple(images.shape[2:]),
-        images.device,
-        detection=condition.kind.has_boxes,
-        class_similarity=torch.from_numpy(np.load(similarity)) if similarity else None,
-        training_losses=lambda model: torch.zeros(len(images)),
-    )
-    regimes = [build_regime(regime.name, regime.all_options, context) for regime in condition.regimes]
-    # An identity convolution makes visible what a regime does to feature maps.
-    layer = (nn.Conv2d if images.ndim == 4 else nn.Conv3d)(
-        images.shape[1], images.shape[1], 3, padding=1, bias=False
-    )
-    nn.init.dirac_(layer.weight)
-    for regime in regimes:
-        regime.attach(layer)
-    generator, views = torch.Generator().manual_seed(0), []
-    last = recipe.epochs - 1
-    for epoch in sorted({0, min(2, last), *np.linspace(0, last, _COLUMNS - 1).round().astype(int).tolist()}):
-        kind = recipe.augmentation if recipe.augmentation in RANDOM_NUMBERS else "none"
-        augmented = augment(kind, images, torch.rand(len(images), RANDOM_NUMBERS[kind], generator=generator))
-        batch = Batch(augmented, torch.eye(len(images), classes), torch.arange(len(images)))
-        for regime in regimes:
-            regime.set_epoch(epoch)
-            batch = regime.transform_batch(
-                batch, torch.rand(len(images), regime.random_numbers(), generator=generator)
-            )
-        applied = dict(next(iter(r.applied().items())) for r in regimes if r.previewable and r.applied())
-        views.append(
-            View(epoch + 1, _picture(layer(batch.images).detach()[0], condition.kind.pixel_range), applied)
-        )
+    pixels = condition.kind.examples(dataset, condition.recipe)
+    views = []
+    with trying(task):
+        trial = start_trial(condition.kind, task, pixels, len(dataset.classes))
+        if trial is None:
+            return []
+        for epoch in _shown_epochs(condition.recipe.epochs):
+            trial.start_epoch(epoch)
+            images, _ = trial.try_step(epoch, torch.arange(2) % len(pixels))
+            for regime in trial.regimes:
+                images = regime.illustrate(images)
+            picture = _picture(images[0], condition.kind.pixel_range)
+            views.append(View(epoch + 1, picture, _leading_values(trial.regimes)))
     return views
+
+
+def _shown_epochs(epochs: int) -> list[int]:
+    last = epochs - 1
+    spread = np.linspace(0, last, _COLUMNS - 1).round().astype(int).tolist()
+    return sorted({min(2, last), *spread})
+
+
+def _leading_values(regimes: list[Regime]) -> dict[str, float]:
+    """Return the first of the values that each regime applied."""
+    values = {}
+    for regime in regimes:
+        if regime.previewable and (applied := regime.applied()):
+            name = next(iter(applied))
+            values[name] = applied[name]
+    return values
 
 
 def _picture(image: Tensor, pixel_range: tuple[float, float]) -> np.ndarray:
     if image.ndim == 4:
-        image = image[..., image.shape[-1] // 2].expand(3, -1, -1) / 2.5
+        image = image[..., image.shape[-1] // 2].expand(3, -1, -1) / _VOLUME_RANGE
     low, high = pixel_range
     return ((image - low) / (high - low)).movedim(0, -1).clamp(0, 1).numpy()

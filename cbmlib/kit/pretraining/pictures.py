@@ -23,7 +23,8 @@ class Pictures(NamedTuple):
         """Return a few kB of JSON: a bit for each patch, and one JPEG of all the reconstructions."""
         rows, columns, side = self.reconstructions.shape[:3]
         sheet = Image.fromarray(self.reconstructions.swapaxes(1, 2).reshape(rows * side, columns * side, 3))
-        side, file = min(side, _MOST_SIDE), io.BytesIO()
+        side = min(side, _MOST_SIDE)
+        file = io.BytesIO()
         sheet.resize((columns * side, rows * side), Image.Resampling.BOX).save(
             file, "JPEG", quality=70, optimize=True
         )

@@ -14,7 +14,8 @@ from torch import Tensor
 from cbmlib.kit.models.mae import ProbedEncoder
 from cbmlib.kit.pretraining.views import Views, descend, rate_at
 from cbmlib.kit.training.checkpoint import Checkpoint
-from cbmlib.kit.training.task import DivergedError, Epoch, stream_generator
+from cbmlib.kit.training.interface import DivergedError, Epoch
+from cbmlib.kit.training.streams import stream_generator
 
 NEIGHBOURS = 5
 _PROBE_WARMUP = 10 / 90
@@ -34,11 +35,16 @@ def neighbour_metrics(
 
 
 def score_neighbours(model: ProbedEncoder, views: Views) -> dict[str, float]:
-    bank, queries = (
-        views.features(model.patch_features, views.centred(feeder)).cpu().numpy()
-        for feeder in (views.training, views.scored)
-    )
+    bank = views.features(model.patch_features, views.centred(views.training)).cpu().numpy()
+    queries = views.features(model.patch_features, views.centred(views.scored)).cpu().numpy()
     return neighbour_metrics(bank, views.training.split.labels, queries, views.scored.split.labels)
+
+
+@torch.no_grad()
+def probe_predictions(model: ProbedEncoder, views: Views) -> np.ndarray:
+    """Return the probe's log-probabilities for the scored split."""
+    logits: Tensor = model.probe(views.features(model.class_features, views.centred(views.scored)))
+    return logits.log_softmax(1).cpu().numpy()
 
 
 def train_probe(model: ProbedEncoder, views: Views) -> list[Epoch]:
@@ -46,7 +52,8 @@ def train_probe(model: ProbedEncoder, views: Views) -> list[Epoch]:
 
     At full size this is long, so it has a checkpoint of its own beside the run's.
     """
-    task, recipe, linear = views.task, views.task.recipe, model.probe[1]
+    task, recipe = views.task, views.task.recipe
+    linear = model.probe[1]
     groups = [{"params": [linear.weight], "always_adapt": True}, {"params": [linear.bias]}]
     optimiser = Lars(groups, recipe.probe_rate, momentum=0.9, trust_coeff=0.001)
     own_task = replace(
@@ -69,7 +76,8 @@ def train_probe(model: ProbedEncoder, views: Views) -> list[Epoch]:
     steps = len(labels) // size
     model.probe.train()
     for epoch in range(len(history), recipe.probe_epochs):
-        started, total = time.perf_counter(), torch.zeros((), device=views.device)
+        started = time.perf_counter()
+        total = torch.zeros((), device=views.device)
         features = stored_view(epoch % recipe.probe_views) if recipe.probe_views else view(epoch)
         order = torch.randperm(len(labels), generator=stream_generator(task.seed, epoch, "probe order"))
         for step, chosen in enumerate(order[: steps * size].view(steps, size).to(views.device)):

@@ -2,16 +2,14 @@
 
 import math
 import time
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cbmlib.kit.models import AUTOENCODERS
 from cbmlib.kit.models.mae import Autoencoder, ProbedEncoder
 from cbmlib.kit.pretraining.pictures import Pictures, photographs, pictured_epochs
-from cbmlib.kit.pretraining.scoring import score_neighbours, train_probe
+from cbmlib.kit.pretraining.scoring import probe_predictions, score_neighbours, train_probe
 from cbmlib.kit.pretraining.views import Views, descend, rate_at
 from cbmlib.kit.regimes import Context
 from cbmlib.kit.regimes.mae import MAE
@@ -19,18 +17,11 @@ from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.checkpoint import Checkpoint
-from cbmlib.kit.training.epochs import start_regimes
+from cbmlib.kit.training.epochs import applied_values, start_regimes
 from cbmlib.kit.training.feeding import batch_sizes
-from cbmlib.kit.training.metrics import classification_metrics
-from cbmlib.kit.training.task import (
-    DivergedError,
-    Epoch,
-    Outcome,
-    Task,
-    applied_values,
-    stream_generator,
-    stream_seed,
-)
+from cbmlib.kit.training.interface import DivergedError, Epoch, Outcome, Task
+from cbmlib.kit.training.metrics import classification_metrics, confidence_bins
+from cbmlib.kit.training.streams import stream_generator, stream_seed
 
 _SECOND_BETA = 0.95
 
@@ -42,48 +33,52 @@ def train(task: Task) -> Outcome:
     """
     recipe, views = task.recipe, Views(task)
     torch.manual_seed(stream_seed(task.seed, 0, "weights"))
-    model = ProbedEncoder(AUTOENCODERS[recipe.model], recipe.side, len(views.classes)).to(views.device)
+    model = ProbedEncoder(AUTOENCODERS[recipe.model], recipe.side, len(views.data.classes)).to(views.device)
     trainer = Pretrainer(model, views) if task.regimes else None
     checkpoint = Checkpoint(task, trainer.parts, [trainer.regime]) if trainer else Checkpoint(task, {})
     history = checkpoint.restore()
 
     def pretrain(epoch: int) -> Epoch:
-        return {"epoch": epoch + 1} | (trainer.train_epoch(epoch) if trainer else {})
+        entry: Epoch = {"epoch": epoch + 1}
+        return entry | trainer.train_epoch(epoch) if trainer else entry
 
     for epoch in range(len(history), recipe.epochs - 1):
-        started, entry = time.perf_counter(), pretrain(epoch)
-        if trainer and (epoch + 1) % recipe.evaluate_every == 0:
+        started = time.perf_counter()
+        entry = pretrain(epoch)
+        if trainer and task.scores_after(epoch):
             entry |= score_neighbours(model, views)
         history.append(entry | {"seconds": time.perf_counter() - started})
         checkpoint.end_epoch(history)
 
-    started, entry = time.perf_counter(), pretrain(recipe.epochs - 1)
-    neighbours, probe = score_neighbours(model, views), train_probe(model, views)
-    with torch.no_grad():
-        logits = model.probe(views.features(model.class_features, views.centred(views.scored)))
-    scores, labels = logits.log_softmax(1).cpu().numpy(), views.scored.split.labels
-    metrics = classification_metrics(scores, labels) | neighbours
-    history.append(
-        entry | neighbours | {"accuracy": metrics["accuracy"], "seconds": time.perf_counter() - started}
-    )
+    # The probe belongs to the last epoch.
+    started = time.perf_counter()
+    entry = pretrain(recipe.epochs - 1)
+    neighbours = score_neighbours(model, views)
+    probe_history = train_probe(model, views)
+    scores = probe_predictions(model, views)
+    labels, classes = views.data.scored.labels, views.data.classes
+    metrics = classification_metrics(scores, labels, classes) | neighbours
+    entry |= neighbours | {"accuracy": metrics["accuracy"]}
+    history.append(entry | {"seconds": time.perf_counter() - started})
     checkpoint.end_epoch(history)
 
-    details: dict[str, Any] = {
-        "train_samples": len(views.training.split),
-        "class_counts": np.bincount(views.training.split.labels, minlength=len(views.classes)).tolist(),
+    details = views.data.details() | {
         "compiled": False,
-        "probe_loss": probe[-1]["loss"],
+        "probe_loss": probe_history[-1]["loss"],
+        "confidence_bins": confidence_bins(scores, labels),
     }
     if trainer:
         details["pictures"] = trainer.album.pictures().packed()
-    return Outcome(views.classes, history, metrics, scores.argmax(1), labels, details, model)
+    return Outcome(classes, history, metrics, scores.argmax(1), labels, details, model)
 
 
 class Pretrainer:
     def __init__(self, model: ProbedEncoder, views: Views) -> None:
-        self.model, self.views, self.task, recipe = model, views, views.task, views.task.recipe
+        self.model, self.views = model, views
+        self.task = views.task
+        recipe = self.task.recipe
         context = Context(
-            recipe, len(views.classes), len(views.training.split), (recipe.side,) * 2, views.device
+            recipe, len(views.data.classes), len(views.training.split), (recipe.side,) * 2, views.device
         )
         regime, *others = self.task.build_regimes(context)
         if others or not isinstance(regime, MAE):
@@ -106,19 +101,14 @@ class Pretrainer:
             self.parts |= {"network": self.network, "network moments": self.network_optimiser}
 
     def train_epoch(self, epoch: int) -> Epoch:
-        recipe, seed, device, samples = (
-            self.task.recipe,
-            self.task.seed,
-            self.views.device,
-            self.regime.context.samples,
-        )
+        recipe, seed = self.task.recipe, self.task.seed
+        device = self.views.device
+        samples = self.regime.context.samples
         start_regimes([self.regime], epoch)
         torch.manual_seed(stream_seed(seed, epoch, "dropout"))
         order = torch.randperm(samples, generator=stream_generator(seed, epoch, "order"))
-        masks, steps = (
-            stream_generator(seed, epoch, "masks", device),
-            len(batch_sizes(samples, recipe.batch_size)),
-        )
+        masks = stream_generator(seed, epoch, "masks", device)
+        steps = len(batch_sizes(samples, recipe.batch_size))
         # A shortened run warms up for the same share of its length.
         warmup = recipe.warmup_epochs / max(recipe.epochs, recipe.reference_epochs)
         total = torch.zeros((), device=device)
@@ -151,7 +141,8 @@ class Pretrainer:
     @torch.no_grad()
     def reconstruct(self, originals: Tensor) -> tuple[Tensor, Tensor]:
         """Return which patches the regime hides, and the images with those filled in, in [-1, 1]."""
-        autoencoder, regime, units = self.autoencoder, self.regime, self.model.renormalise
+        autoencoder, regime = self.autoencoder, self.regime
+        units = self.model.renormalise
         images = units(originals)
         # The same draws in every epoch, so that the pictures differ by what was learnt.
         generator = stream_generator(self.task.seed, 0, "pictures")
@@ -173,7 +164,8 @@ class Album(nn.Module):
 
     def __init__(self, recipe: Recipe, patches: int) -> None:
         super().__init__()
-        self.epochs, pixels = pictured_epochs(recipe.epochs), torch.from_numpy(photographs(recipe.side))
+        self.epochs = pictured_epochs(recipe.epochs)
+        pixels = torch.from_numpy(photographs(recipe.side))
         shape = (len(pixels), len(self.epochs))
         self.register_buffer("originals", normalise(pixels.movedim(-1, 1), recipe.side), persistent=False)
         self.register_buffer("hidden", torch.zeros(*shape, patches, dtype=torch.bool))

@@ -6,19 +6,21 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.models.mae import centre
 from cbmlib.kit.pretraining.cropping import RANDOM_NUMBERS, resized_crop
 from cbmlib.kit.training.augment import normalise
-from cbmlib.kit.training.feeding import Feeder
-from cbmlib.kit.training.task import DivergedError, Task, stream_generator
+from cbmlib.kit.training.feeding import Feeder, RunData
+from cbmlib.kit.training.interface import DivergedError, Task
+from cbmlib.kit.training.streams import stream_generator
 
 
 class Views:
     def __init__(self, task: Task) -> None:
-        self.task, self.device, dataset = task, torch.device(task.device), Dataset(task.data)
-        self.classes = dataset.classes
-        self.training, self.scored = (Feeder(split, self.device) for split in dataset.splits_for(task.recipe))
+        self.task = task
+        self.device = torch.device(task.device)
+        self.data = RunData.of(task)
+        self.training = Feeder(self.data.training, self.device)
+        self.scored = Feeder(self.data.scored, self.device)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.task.precision == "bf16")

@@ -35,9 +35,8 @@ def build_regime(name: str, options: Mapping[str, Any], context: Context) -> Reg
         raise unknown("regime", name, REGISTRY)
     kind = REGISTRY[name]
     # A detector has no loss per sample to transform, and its mosaics draw on all samples.
-    if context.detection and (
-        not kind.supports_detection or overrides(kind, "transform_loss") or overrides(kind, "select")
-    ):
+    works_by_sample = overrides(kind, "transform_loss") or overrides(kind, "select")
+    if context.detection and (works_by_sample or not kind.supports_detection):
         raise UserError(f"regime '{name}' cannot apply to detection; remove it from REGIMES")
     if len(context.shape) == 3 and not kind.supports_volumes:
         raise UserError(f"regime '{name}' cannot apply to volumes; remove it from REGIMES")
@@ -45,6 +44,7 @@ def build_regime(name: str, options: Mapping[str, Any], context: Context) -> Reg
     try:
         return kind(kind.Options.parse(options, prefix=f"{name}."), context)
     except Exception as error:
-        if not (place := blame(error)) and not isinstance(error, ValueError):
+        place = blame(error)
+        if place is None and not isinstance(error, ValueError):
             raise
         raise UserError(f"regime '{name}': {place or error}") from None

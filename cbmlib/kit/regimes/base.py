@@ -94,6 +94,7 @@ class Regime:
     replaces_warmup: ClassVar[bool] = False
     pretrains: ClassVar[bool] = False  # it is for the models of pre-training, and for no others
     previewable: ClassVar[bool] = True  # `applied` means something before any training
+    compilable: ClassVar[bool] = True  # False trains eagerly, whatever `compile` says
     panels: ClassVar[tuple[Panel, ...]] = ()
 
     class Options(Settings):
@@ -127,6 +128,10 @@ class Regime:
     def idle_reason(self) -> str | None:
         """Why these options change nothing in any epoch of this run, if that is so."""
         return None
+
+    def changes_images(self) -> bool:
+        """Whether the model trains on other images than it will meet, and so needs its statistics anew."""
+        return overrides(type(self), "transform_batch") or overrides(type(self), "transform_pixels")
 
     def attach(self, model: nn.Module) -> None:
         """Called once, with the model on its device."""
@@ -165,6 +170,10 @@ class Regime:
     def transform_loss(self, losses: Tensor, logits: Tensor, batch: Batch) -> Tensor:
         """Change the per-sample losses, whose mean is minimised."""
         return losses
+
+    def illustrate(self, images: Tensor) -> Tensor:
+        """Show on the preview's images what the regime does inside the model."""
+        return images
 
     def applied(self) -> dict[str, float]:
         """What was really applied in the epoch that just ended, for the run's record."""

@@ -90,6 +90,9 @@ class CBS(Regime):
     def phase(self) -> Hashable:
         return self.blur.active
 
+    def illustrate(self, images: Tensor) -> Tensor:
+        return self.blur(nn.Identity(), (), images)
+
     def applied(self) -> dict[str, float]:
         centre = float(self.blur.kernel.max()) if self.blur.active else 1.0
         return {"sigma": self.sigma, "centre_weight": centre}

@@ -29,7 +29,9 @@ class Cutout(Occlusion):
     def hide(self, images: Tensor, noise: Tensor) -> Tensor:
         bands = []
         for axis, pixels in enumerate(positions(images)):
-            offset, reach = pixels - (noise[:, axis, None] * len(pixels)).long(), self._reach(len(pixels))
+            centre = (noise[:, axis, None] * len(pixels)).long()
+            offset = pixels - centre
+            reach = self._reach(len(pixels))
             bands.append((offset >= -reach) & (offset < reach))
         return zero_where_all(images, bands)
 

@@ -57,18 +57,19 @@ class EfficientTrain(Regime):
         self._matrices_by_shape: dict[tuple[int, ...], list[Tensor]] = {context.shape: []}
 
     def idle_reason(self) -> str | None:
-        shapes = {self._shape_at(stage) for stage in set(map(self._stage, range(self.context.recipe.epochs)))}
+        shapes = {self._shape_at(self._stage(epoch)) for epoch in range(self.context.recipe.epochs)}
         if self.options.randaugment or shapes != {self.context.shape}:
             return None
         return "every epoch trains at full size"
 
     def set_epoch(self, epoch: int) -> None:
-        stages, stage, full = len(self.options.bandwidths), self._stage(epoch), self.context.shape
+        stages = len(self.options.bandwidths)
+        stage = self._stage(epoch)
         self.shape = self._shape_at(stage)
         if self.shape not in self._matrices_by_shape:
             self._matrices_by_shape[self.shape] = [
                 low_pass_matrix(side, band).to(self.context.device)
-                for side, band in zip(full, self.shape, strict=True)
+                for side, band in zip(self.context.shape, self.shape, strict=True)
             ]
         self.matrices = self._matrices_by_shape[self.shape]
         self.magnitude = round(1 + 8 * stage / max(stages - 1, 1)) if self.options.randaugment else 0
@@ -98,10 +99,8 @@ class EfficientTrain(Regime):
         return stages - 1 - (epochs - 1 - epoch) * stages // epochs
 
     def _shape_at(self, stage: int) -> tuple[int, ...]:
-        share, full = self.options.bandwidths[stage] / REFERENCE_SIDE, self.context.shape
+        share = self.options.bandwidths[stage] / REFERENCE_SIDE
+        if share == 1:
+            return self.context.shape
         unit = DETECTOR_STRIDE if self.context.detection else 2
-        return (
-            full
-            if share == 1
-            else tuple(min(side, max(1, round(side * share / unit)) * unit) for side in full)
-        )
+        return tuple(min(side, max(1, round(side * share / unit)) * unit) for side in self.context.shape)

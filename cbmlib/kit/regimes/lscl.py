@@ -49,6 +49,9 @@ class LSCL(Regime):
             return None
         return "no class is similar to another"
 
+    def changes_images(self) -> bool:
+        return type(self).transform_batch is not LSCL.transform_batch
+
     def set_epoch(self, epoch: int) -> None:
         assert self.context.class_similarity is not None
         updates = round(epoch * self.context.recipe.pace)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cbmlib.kit.models import AUTOENCODERS
 from cbmlib.kit.regimes.base import Context, Regime
 from cbmlib.kit.support.settings import Settings
-from cbmlib.masking import patch_saliency
+from cbmlib.saliency import patch_saliency
 
 if TYPE_CHECKING:
     from cbmlib.kit.models.mae import Autoencoder
@@ -21,7 +21,9 @@ class MAE(Regime):
     name = "mae"
     label = "MAE"
     pretrains = True
-    previewable = supports_detection = supports_volumes = False
+    previewable = False
+    supports_detection = False
+    supports_volumes = False
 
     class Options(Settings):
         mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.75

@@ -39,7 +39,8 @@ class Mixup(Regime):
         # One share for the batch. The batch is shuffled, so its neighbour is a random partner.
         share = self.shares[(noise[0] * _QUANTILES).long()]
         self.partner_share.add(share)
-        images, targets = (torch.lerp(own, own.roll(1, 0), share) for own in (batch.images, batch.targets))
+        images = torch.lerp(batch.images, batch.images.roll(1, 0), share)
+        targets = torch.lerp(batch.targets, batch.targets.roll(1, 0), share)
         return batch._replace(images=images, targets=targets)
 
     def applied(self) -> dict[str, float]:

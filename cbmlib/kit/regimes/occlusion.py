@@ -30,7 +30,10 @@ class Occlusion(Regime):
         self.hidden_share.clear()
 
     def transform_batch(self, batch: Batch, noise: Tensor) -> Batch:
-        images = self.hide(batch.images, noise)
+        return self.with_hidden(batch, self.hide(batch.images, noise))
+
+    def with_hidden(self, batch: Batch, images: Tensor) -> Batch:
+        """Return `batch` with `images`, and count what they hide."""
         # What was 0 already, as the padding of a volume may be, counts on neither side.
         before, after = batch.images.count_nonzero(), images.count_nonzero()
         self.hidden_share.add(before - after, before)

@@ -45,7 +45,8 @@ class RandomErasing(Occlusion):
         return 3 + 2 * TRIES
 
     def hide(self, images: Tensor, noise: Tensor) -> Tensor:
-        options, (height, width) = self.options, images.shape[2:]
+        options = self.options
+        height, width = images.shape[2:]
         areas, aspects = noise[:, 3:].chunk(2, 1)
         areas = (options.min_area + areas * (options.max_area - options.min_area)) * (height * width)
         aspects = options.min_aspect + aspects * (1 / options.min_aspect - options.min_aspect)

@@ -29,8 +29,10 @@ class Selection(Regime):
     def keep(self, order: Tensor, count: int, scores: Tensor | None) -> Tensor:
         """Return the `count` of `order` with the highest `scores`, still shuffled; all, with no scores."""
         if scores is not None:
-            order = order[scores.argsort(descending=True, stable=True)[: max(1, count)].sort().values]
-        if (corrupted := self.context.corrupted) is not None and corrupted.any():
+            best = scores.argsort(descending=True, stable=True)[: max(1, count)]
+            order = order[best.sort().values]
+        corrupted = self.context.corrupted
+        if corrupted is not None and corrupted.any():
             self.corrupted_share.add(corrupted[order])
         return order
 

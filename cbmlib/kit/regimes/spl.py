@@ -40,7 +40,9 @@ class SPL(Selection):
     def share(self, epoch: int) -> float:
         start = self.options.start
         grown = min(1, (epoch + 1) / max(1, round(self.options.growth * self.context.recipe.epochs)))
-        return float(1 - (1 - start) * (1 - grown) if self.options.pace == "linear" else start ** (1 - grown))
+        if self.options.pace == "linear":
+            return 1 - (1 - start) * (1 - grown)
+        return float(start ** (1 - grown))
 
     def select(self, order: Tensor) -> Tensor:
         count = max(1, math.ceil(round(len(order) * self.share(self.epoch), 6)))

@@ -52,10 +52,10 @@ class SuperLoss(Regime):
         self.clean_weight, self.corrupted_weight = EpochMean(context.device), EpochMean(context.device)
 
     def idle_reason(self) -> str | None:
-        # Then no loss that training survives moves a weight by float32's resolution.
-        return (
-            "so much regularisation keeps every weight at 1" if self.options.regularisation >= 1e10 else None
-        )
+        if self.options.regularisation < 1e10:
+            return None
+        # No loss that training survives then moves a weight by float32's resolution.
+        return "so much regularisation keeps every weight at 1"
 
     def state(self) -> dict[str, Tensor]:
         return {"threshold": self.threshold, "started": self.started}
@@ -74,6 +74,5 @@ class SuperLoss(Regime):
 
     def applied(self) -> dict[str, float]:
         values = {"threshold": float(self.threshold)}
-        return (
-            values | self.clean_weight.named("clean_weight") | self.corrupted_weight.named("corrupted_weight")
-        )
+        values |= self.clean_weight.named("clean_weight")
+        return values | self.corrupted_weight.named("corrupted_weight")

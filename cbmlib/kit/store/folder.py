@@ -127,7 +127,7 @@ class Store:
         try:
             status = path.stat()
             version = (status.st_mtime_ns, status.st_size)
-            if self._read.get(path, [None])[0] != version:
+            if path not in self._read or self._read[path][0] != version:
                 self._read[path] = version, read_record(path)
         except FileNotFoundError:  # Another process has just retried or finished this run.
             return None
@@ -138,20 +138,26 @@ def read_record(path: Path) -> Record | None:
     """Return the record at `path`, or None with a warning if it is damaged or contradicts itself."""
     try:
         values = from_json(path.read_bytes())
-        later = values["format"] > FORMAT
-        if not later:
-            record = (PausedRecord if "status" in values else Record).model_validate(values)
-            fault = record.contradiction()
-            if re.fullmatch(r"[0-9a-f]{20}", path.stem) and path.stem != record.run.key:
-                fault = f"its settings are those of run {record.run.key}"
-    except (ValueError, KeyError, TypeError, zlib.error):
+        is_later = values["format"] > FORMAT
+        if not is_later:
+            kind = PausedRecord if "status" in values else Record
+            record = kind.model_validate(values)
+            fault = _misnamed(path, record) or record.contradiction()
+    except (ValueError, KeyError, TypeError, ZeroDivisionError, zlib.error):
         warnings.warn(f"the record {path.name} is damaged; its run counts as missing", stacklevel=2)
         return None
-    if later:
+    if is_later:
         raise UserError(f"{path} has format {values['format']}, from a later cbmlib; upgrade to read it")
     if fault:
         warnings.warn(
             f"the record {path.name} is not believed: {fault}; its run counts as missing", stacklevel=2
         )
         return None
-    return record
+    return record.with_classes(record.classes)
+
+
+def _misnamed(path: Path, record: Record) -> str | None:
+    is_a_key = re.fullmatch(r"[0-9a-f]{20}", path.stem)
+    if is_a_key and path.stem != record.run.key:
+        return f"its settings are those of run {record.run.key}"
+    return None

@@ -3,16 +3,28 @@
 import base64
 import zlib
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from cbmlib.kit.regimes import REGISTRY
+from cbmlib.kit.store import scores
 from cbmlib.kit.support.files import digest_of
 from cbmlib.kit.support.settings import Recipe
 
-FORMAT = 2
+FORMAT = 3
+_FORMAT_2_SETTINGS = {
+    "rate_schedule",
+    "nesterov",
+    "label_smoothing",
+    "class_weights",
+    "normalisation",
+    "probe_epochs",
+    "probe_batch_size",
+    "probe_rate",
+    "probe_views",
+}
 # Raise this when a change to training gives other results for the same settings.
 ALGORITHM = 1
 
@@ -36,7 +48,7 @@ class Run(Frozen):
     regimes: tuple[RegimeSpec, ...]
     seed: int
     precision: Literal["fp32", "bf16"]
-    inputs: dict[str, str]  # content hashes of the data, weights, similarity and regime files
+    inputs: dict[str, str]  # content hashes of the data, weights, similarity, regime files and what they read
     algorithm: int = ALGORITHM
 
     @field_validator("recipe", mode="before")
@@ -52,8 +64,12 @@ class Run(Frozen):
     @property
     def format(self) -> int:
         """The earliest format that can hold this run, so that earlier releases read what they can."""
-        added = self.recipe.model_dump().keys() & Recipe.IMPLIED
-        return 2 if added or self.recipe.augmentation in ("randaugment", "resized_crop") else 1
+        added = self.recipe.model_dump().keys() & Recipe.IMPLIED.keys()
+        if added - _FORMAT_2_SETTINGS:
+            return 3
+        if added or self.recipe.augmentation in ("randaugment", "resized_crop"):
+            return 2
+        return 1
 
     @property
     def title(self) -> str:
@@ -93,23 +109,46 @@ class Record(Frozen):
     def is_finished(self) -> bool:
         return self.error is None
 
+    def with_classes(self, classes: list[str]) -> Self:
+        """Return the record under these names, which decide what its sensitivity and specificity are."""
+        metrics = self.metrics
+        if len(classes) == 2 and len(self.labels) and not metrics.keys().isdisjoint(scores.RECALLS):
+            true_scores = scores.prediction_scores(self.predictions, self.labels, classes)
+            metrics = {name: value for name, value in metrics.items() if name not in scores.RECALLS}
+            metrics |= {name: value for name, value in true_scores.items() if name in scores.RECALLS}
+        return self.model_copy(update={"classes": classes, "metrics": metrics})
+
     def contradiction(self) -> str | None:
         """Return how the record disagrees with itself, if it does."""
-        claimed, predictions, labels = self.metrics.get("accuracy"), self.predictions, self.labels
+        return (
+            self._against_predictions()
+            or scores.out_of_range(self.metrics)
+            or scores.against_details(self.metrics, self.details)
+            or self._against_history()
+        )
+
+    def _against_predictions(self) -> str | None:
+        predictions, labels = self.predictions, self.labels
         if len(predictions) != len(labels):
             return f"it has {len(predictions)} predictions for {len(labels)} labels"
-        if claimed is not None and len(labels):
-            found = 100 * float((predictions == labels).mean())
-            if not abs(found - claimed) < 1e-6:
-                return f"it claims an accuracy of {claimed:.2f} where its predictions give {found:.2f}"
-        if self.is_finished and self.history:
-            if self.history[-1].get("epoch") != self.run.recipe.epochs:
-                return f"its history does not end at epoch {self.run.recipe.epochs}"
-            for name in self.metrics.keys() & self.history[-1].keys():
-                best = max(epoch.get(name, -np.inf) for epoch in self.history)
-                stated = (self.metrics[name], self.metrics.get(f"best_{name}", best))
-                if not np.allclose(stated, (self.history[-1][name], best), rtol=1e-5):
-                    return f"its {name} is not that of its history"
+        if not len(labels):
+            return None
+        if max(predictions.max(), labels.max()) >= len(self.classes):
+            return f"its predictions or labels go beyond its {len(self.classes)} classes"
+        true_scores = scores.prediction_scores(predictions, labels, self.classes)
+        return scores.against_predictions(self.metrics, true_scores)
+
+    def _against_history(self) -> str | None:
+        if not self.is_finished or not self.history:
+            return None
+        last = self.history[-1]
+        if last.get("epoch") != self.run.recipe.epochs:
+            return f"its history does not end at epoch {self.run.recipe.epochs}"
+        for name in self.metrics.keys() & last.keys():
+            best = max(epoch.get(name, -np.inf) for epoch in self.history)
+            stated = (self.metrics[name], self.metrics.get(f"best_{name}", best))
+            if not np.allclose(stated, (last[name], best), rtol=1e-5):
+                return f"its {name} is not that of its history"
         return None
 
 

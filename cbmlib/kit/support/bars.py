@@ -1,104 +1,76 @@
-"""Progress with the time left: a bar in a terminal and in Jupyter, and plain lines in a log."""
+"""tqdm's progress bars, set up for a terminal, a notebook and a log."""
 
-import math
 import os
 import shutil
 import sys
-import time
-from typing import Self
+import threading
+from typing import Any
 
 from tqdm import tqdm
 
 SILENT_SECONDS = 2.0
 _SECONDS_BETWEEN_DRAWS, _SECONDS_BETWEEN_LINES = 0.25, 15.0
-_NOTEBOOK_COLUMNS = 100
+_NOTEBOOK_COLUMNS = 250  # A notebook wraps a long line, so nothing need be cut.
 
-# The width of the bar on the current line. Bars within bars share that line, and the latest shows.
-_drawn = 0
+
+class ProgressBar(tqdm):
+    monitor_interval = 0  # No thread, since decoding forks.
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        # `say` redraws every bar, also one whose silent seconds are not over.
+        return self.format_dict["elapsed"] >= self.delay and super().display(msg, pos)
+
+    def set(self, position: float) -> None:
+        self.update(position - self.n)
+
+
+class _LogLines(ProgressBar):
+    """A log cannot redraw a line, so it gets a whole one now and then."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None:
+            print(self, flush=True)
+        return False
+
+
+ProgressBar.set_lock(threading.RLock())  # tqdm's own is a semaphore, which a killed process leaks.
 
 
 def say(line: str) -> None:
     """Print `line` so that a bar does not garble it."""
-    _erase()
-    print(line, flush=True)
+    if _columns():
+        ProgressBar.write(line)
+    else:
+        print(line)
+    sys.stdout.flush()
 
 
-class ProgressBar:
-    def __init__(self, total: float | None, label: str, unit: str, initial: float = 0) -> None:
-        self.total, self.label, self.unit, self.position, self.postfix = total, label, unit, initial, ""
-        self.seconds_left: float | None = None
-        self._initial, self._columns = initial, _columns()
-        self._started = time.monotonic()
-        self._due = self._started + SILENT_SECONDS
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def update(self, n: float = 1) -> None:
-        """Advance by `n`; 0 only lets the clock move."""
-        self.position += n
-        if (now := time.monotonic()) >= self._due:
-            self._due = now + (_SECONDS_BETWEEN_DRAWS if self._columns else _SECONDS_BETWEEN_LINES)
-            self._show(now - self._started)
-
-    def set(
-        self,
-        position: float | None = None,
-        total: float | None = None,
-        postfix: str | None = None,
-        seconds_left: float | None = None,
-    ) -> None:
-        """Change what is given. `seconds_left` replaces the estimate from the pace so far."""
-        self.position = self.position if position is None else position
-        self.total = self.total if total is None else total
-        self.postfix = self.postfix if postfix is None else postfix
-        self.seconds_left = self.seconds_left if seconds_left is None else seconds_left
-        self.update(0)
-
-    def write(self, line: str) -> None:
-        say(line)
-        if self._columns and (elapsed := time.monotonic() - self._started) >= SILENT_SECONDS:
-            self._show(elapsed)
-
-    def close(self) -> None:
-        _erase()
-
-    def _show(self, elapsed: float) -> None:
-        global _drawn
-        left, done = self.seconds_left, self.position - self._initial
-        if left is None and self.total and done > 0:
-            left = elapsed * (self.total - self.position) / done
-        amount = tqdm.format_sizeof if self.unit == "B" else lambda count: f"{math.floor(count):,}"
-        counts = "/".join(amount(count) for count in (self.position, self.total) if count is not None)
-        estimate = "" if left is None else f"{tqdm.format_interval(max(left, 0))} left"
-        status = ", ".join(filter(None, [f"{counts} {self.unit}", estimate, self.postfix]))
-        if not self._columns:
-            say(f"{self.label}: {status}")
-            return
-        layout = "{desc}: {percentage:3.0f}%|{bar:15}|{postfix}" if self.total else "{desc}{postfix}"
-        position = min(self.position, self.total or 0)
-        meter = tqdm.format_meter(position, self.total, elapsed, prefix=self.label, bar_format=layout)
-        line = f"{meter} {status}"[: self._columns - 1]
-        print(f"\r{line:<{_drawn}}", end="", flush=True)
-        _drawn = len(line)
-
-
-def progress_bar(total: float | None, label: str, unit: str, initial: float = 0) -> ProgressBar:
+def progress_bar(
+    total: float | None, label: str, unit: str, initial: float = 0, time_left: bool = True
+) -> ProgressBar:
     """Return a bar that shows once its work has lasted two seconds. The unit "B" counts bytes.
 
-    `initial` was done before the bar began, and does not count towards its pace.
+    `initial` was done before the bar began. A caller with a better estimate turns `time_left` off.
     """
-    return ProgressBar(total, label, unit, initial)
-
-
-def _erase() -> None:
-    global _drawn
-    if _drawn:
-        print(f"\r{'':<{_drawn}}\r", end="", flush=True)
-    _drawn = 0
+    columns = _columns()
+    meter = "{percentage:3.0f}%|{bar:10}| " if columns else ""
+    estimate = ", {remaining} left" if time_left else ""
+    kind = ProgressBar if columns else _LogLines
+    return kind(
+        total=total,
+        initial=initial,
+        desc=label,
+        unit=unit,
+        unit_scale=unit == "B",
+        bar_format="{desc}: " + meter + "{n_fmt}/{total_fmt} {unit}" + estimate + "{postfix}",
+        file=sys.stdout,
+        ncols=columns - 1 if columns else None,
+        position=0,  # Bars within bars share one line, since a notebook cannot move its cursor.
+        leave=False,
+        delay=SILENT_SECONDS,
+        mininterval=_SECONDS_BETWEEN_DRAWS if columns else _SECONDS_BETWEEN_LINES,
+        miniters=0,
+    )
 
 
 def _columns() -> int:

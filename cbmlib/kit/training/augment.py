@@ -25,18 +25,21 @@ def augment(kind: str, images: Tensor, noise: Tensor) -> Tensor:
         return images
     if kind == "randaugment":
         return randaugment.randaugment(crop_and_flip(images, noise[:, :3]), noise[:, 3:])
-    return crop_and_flip(images, noise) if kind == "crop_flip" else rotate_and_shift(images, noise)
+    if kind == "crop_flip":
+        return crop_and_flip(images, noise)
+    return rotate_and_shift(images, noise)
 
 
 def crop_and_flip(images: Tensor, noise: Tensor) -> Tensor:
     """Pad with black by an eighth of the side (4 of 32), crop at random, and mirror half."""
-    count, side, margin = len(images), images.shape[-1], images.shape[-1] // 8
+    side = images.shape[-1]
+    margin = side // 8
     padded = F.pad(images, [margin] * 4, value=-1.0).movedim(1, -1)
     offsets = (noise[:, :2] * (2 * margin + 1)).long()
     steps = torch.arange(side, device=images.device)
     rows = offsets[:, :1] + steps
     columns = offsets[:, 1:] + torch.where(noise[:, 2:] < 0.5, steps.flip(0), steps)
-    which = torch.arange(count, device=images.device)[:, None, None]
+    which = torch.arange(len(images), device=images.device)[:, None, None]
     return padded[which, rows[:, :, None], columns[:, None, :]].movedim(-1, 1)
 
 
@@ -52,7 +55,8 @@ def rotate_and_shift(volumes: Tensor, noise: Tensor) -> Tensor:
         for axis, side in enumerate(sides)
     ]
     for axis in range(3):
-        first, second, angle = (axis + 1) % 3, (axis + 2) % 3, angles[:, axis, None, None, None]
+        first, second = (axis + 1) % 3, (axis + 2) % 3  # The plane that turns about this axis.
+        angle = angles[:, axis, None, None, None]
         points[first], points[second] = (
             angle.cos() * points[first] - angle.sin() * points[second],
             angle.sin() * points[first] + angle.cos() * points[second],

@@ -17,13 +17,14 @@ from torch.optim import Optimizer
 from cbmlib.kit.regimes import Regime
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import atomic_write
-from cbmlib.kit.training.epochs import declared_state
-from cbmlib.kit.training.task import Epoch, Task, applied_values
+from cbmlib.kit.training.epochs import applied_values, declared_state
+from cbmlib.kit.training.interface import Epoch, Task
 
 FORMAT = 2
 
 SAVING_SHARE = 0.02  # of the time spent training
 _LONG_EPOCH_SECONDS, _MOST_UNSAVED_SECONDS, _DEADLINE_MARGIN_SECONDS = 5, 60, 5
+# What each optimiser keeps for a parameter, and the others do not.
 _TELLING_MOMENT = {"SGD": "momentum_buffer", "AdamW": "exp_avg_sq", "Adamax": "exp_inf"}
 
 
@@ -41,7 +42,8 @@ class Checkpoint:
         regimes: Sequence[Regime] = (),
         rate: Callable[[int], float] | None = None,
     ) -> None:
-        self.task, self.parts, self.regimes, self.rate = task, parts, list(regimes), rate
+        self.task, self.parts, self.rate = task, parts, rate
+        self.regimes = list(regimes)
         self._unsaved: dict[str, Any] | None = None
         self._next_save = -math.inf
 
@@ -59,9 +61,11 @@ class Checkpoint:
             )
             return []
         for name, part in self.parts.items():
-            # An optimiser's groups stay ours: they depend on the device, which may have changed.
-            groups = part.state_dict() if isinstance(part, Optimizer) else None
-            part.load_state_dict(groups | {"state": state[name]} if groups else state[name])
+            if isinstance(part, Optimizer):
+                # Its groups stay ours: they depend on the device, which may have changed.
+                part.load_state_dict(part.state_dict() | {"state": state[name]})
+            else:
+                part.load_state_dict(state[name])
         for name, tensor in declared_state(self.regimes).items():
             tensor.copy_(state["regimes"][name])
         return list(state["history"])
@@ -93,10 +97,12 @@ class Checkpoint:
         """Write the epoch noted last, unless that is done. No step may have been taken since."""
         if self._unsaved is None:
             return
-        started, state, self._unsaved = time.monotonic(), self._unsaved, None
+        started = time.monotonic()
+        state = self._unsaved
+        self._unsaved = None
         for name, part in self.parts.items():
             state[name] = part.state_dict()["state"] if isinstance(part, Optimizer) else part.state_dict()
-        save_checkpoint(self.task.checkpoint, state | {"key": self.task.key})
+        _write(self.task.checkpoint, state | {"key": self.task.key})
         now = time.monotonic()
         self._next_save = now + min((now - started) / SAVING_SHARE, _MOST_UNSAVED_SECONDS)
         self.task.on_checkpoint(state["history"])
@@ -113,28 +119,38 @@ class Checkpoint:
         keyed = bool(state.get("key") and self.task.key)
         if keyed and state["key"] != self.task.key:
             return f"is of another run, {state['key']}"
-        differences = {
-            "length": len(state["history"]) >= self.task.recipe.epochs,
-            "model or optimiser": not all(_fits(part, state.get(name)) for name, part in self.parts.items()),
-            "regimes' state": _shapes(state.get("regimes", {})) != _shapes(declared_state(self.regimes)),
-            "schedule": not keyed and not self._could_have_recorded(state["history"]),
-        }
-        found = [name for name, differs in differences.items() if differs]
-        return f"is of another run (its {found[0]} does not fit)" if found else None
+        misfit = self._misfit(state, keyed)
+        return f"is of another run (its {misfit} does not fit)" if misfit else None
+
+    def _misfit(self, state: dict[str, Any], keyed: bool) -> str | None:
+        if len(state["history"]) >= self.task.recipe.epochs:
+            return "length"
+        if not all(_fits(part, state.get(name)) for name, part in self.parts.items()):
+            return "model or optimiser"
+        if _shapes(state.get("regimes", {})) != _shapes(declared_state(self.regimes)):
+            return "regimes' state"
+        if not keyed and not self._could_have_recorded(state["history"]):
+            return "schedule"
+        return None
 
     def _could_have_recorded(self, history: list[Epoch]) -> bool:
+        """Recognise a checkpoint of format 1, which has no key, by its regimes and their schedules."""
         recorded = {name.partition(".")[0] for name in history[0] if "." in name}
+        if not recorded <= {regime.name.partition(".")[0] for regime in self.regimes}:
+            return False
         # What a user's regime records, and whether it does, is not known before it has trained.
         known = [regime for regime in self.regimes if type(regime).__module__.startswith("cbmlib.")]
-        if not {r.name for r in known} <= recorded <= {r.name.partition(".")[0] for r in self.regimes}:
+        if any(regime.name not in recorded for regime in known):
             return False
         scheduled = [regime for regime in known if regime.previewable]
-        for epoch in {0, min(len(history), self.task.recipe.epochs) - 1}:
+        for epoch in (0, len(history) - 1):
             for regime in scheduled:
                 regime.set_epoch(epoch)
-            planned = applied_values(scheduled) | ({"rate": self.rate(epoch)} if self.rate else {})
-            # A value that training measures is still 0.
+            planned = applied_values(scheduled)
+            if self.rate:
+                planned["rate"] = self.rate(epoch)
             for name, value in planned.items():
+                # A value that training measures is still 0.
                 if value and not math.isclose(value, history[epoch].get(name, value), rel_tol=1e-3):
                     return False
         return True
@@ -151,7 +167,7 @@ def checkpoint_history(path: Path, key: str = "") -> list[Epoch]:
     return list(state["history"])
 
 
-def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
+def _write(path: Path, state: dict[str, Any]) -> None:
     # Through memory, so that a full disk raises OSError and not torch's RuntimeError.
     buffer = io.BytesIO()
     torch.save({"format": FORMAT, **state}, buffer)
@@ -159,35 +175,24 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
         file.write(buffer.getbuffer())
 
 
-def load_checkpoint(path: Path) -> dict[str, Any] | None:
-    """Return the saved state, or None if there is none or it is damaged."""
-    state = _load(path, checked=True)
-    if state is None and path.exists():
-        warnings.warn(f"the checkpoint {path.name} is damaged; its run starts again", stacklevel=2)
-    return state
-
-
-def _load(path: Path, checked: bool) -> dict[str, Any] | None:
+def _read(path: Path, checked: bool) -> dict[str, Any] | None:
+    """Return the saved state; None if it is missing or damaged. `checked` reads and verifies all of it."""
     try:
         with zipfile.ZipFile(path) as archive:
             if checked and archive.testzip() is not None:
                 return None
         state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=not checked)
-        if state["format"] <= FORMAT:
-            return state
+        is_later = state["format"] > FORMAT
     except (PermissionError, MemoryError):
         raise
     except Exception:  # Damage shows up as nearly any type of error.
         return None
-    raise UserError(f"{path} has format {state['format']}, from a later cbmlib; upgrade to go on from it")
-
-
-def _read(path: Path, checked: bool) -> dict[str, Any] | None:
-    """Return what `_load` does, if that holds a history of epochs."""
-    state = _load(path, checked)
-    history = state.get("history") if state else None
-    whole = isinstance(history, list) and history and all(isinstance(epoch, dict) for epoch in history)
-    return state if whole else None
+    if is_later:
+        raise UserError(f"{path} has format {state['format']}, from a later cbmlib; upgrade to go on from it")
+    history = state.get("history")
+    if isinstance(history, list) and history and all(isinstance(epoch, dict) for epoch in history):
+        return state
+    return None
 
 
 def _set_aside(path: Path) -> Path:
@@ -203,13 +208,18 @@ def _fits(part: nn.Module | Optimizer, saved: Any) -> bool:
         return False
     if isinstance(part, nn.Module):
         return _shapes(saved) == _shapes(part.state_dict())
-    shapes = dict(enumerate(parameter.shape for group in part.param_groups for parameter in group["params"]))
     telling = _TELLING_MOMENT.get(type(part).__name__)
-    return telling is None or all(
-        telling in moments and _shapes(moments)[telling] in (shapes.get(position), None)
-        for position, moments in saved.items()
-        if moments
-    )
+    if telling is None:
+        return True
+    parameters = [parameter for group in part.param_groups for parameter in group["params"]]
+    for position, moments in saved.items():
+        if not moments:
+            continue
+        if telling not in moments or position not in range(len(parameters)):
+            return False
+        if moments[telling] is not None and moments[telling].shape != parameters[position].shape:
+            return False
+    return True
 
 
 def _shapes(tensors: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,12 @@
-"""Calling the hooks that come before an epoch's first step."""
+"""Calling the regimes' hooks that come before and after an epoch, and checking what they return."""
 
 import torch
 from torch import Tensor
 
 from cbmlib.kit.regimes import EpochMean, Regime, hook_error, overrides
 from cbmlib.kit.regimes.user_files import HookError
-from cbmlib.kit.training.task import stream_seed
+from cbmlib.kit.training.interface import Epoch
+from cbmlib.kit.training.streams import stream_seed
 
 
 class NoSampleError(HookError):
@@ -25,18 +26,34 @@ def clear_means(regimes: list[Regime]) -> None:
                 value.clear()
 
 
+def applied_values(regimes: list[Regime]) -> Epoch:
+    """Return what the regimes applied in the epoch, under names such as `cbm.ratio`."""
+    values = {}
+    for regime in regimes:
+        applied = regime.applied()
+        try:
+            values |= {f"{regime.name}.{name}": float(value) for name, value in applied.items()}
+        except (AttributeError, TypeError, ValueError, RuntimeError):
+            raise hook_error(regime, "applied", "must return a dict with one number for each name") from None
+    return values
+
+
 def regime_states(regimes: list[Regime]) -> dict[str, dict[str, Tensor]]:
-    # Through the class: a regime may be older than this hook, and have an attribute of its name.
-    states = {regime.name: type(regime).state(regime) for regime in regimes}
-    for regime, state in zip(regimes, states.values(), strict=True):
+    states = {}
+    for regime in regimes:
+        state = regime.state()
         if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
             raise hook_error(regime, "state", "must return a dict of tensors; keep numbers in tensors too")
+        states[regime.name] = state
     return states
 
 
 def declared_state(regimes: list[Regime]) -> dict[str, Tensor]:
-    states = regime_states(regimes).items()
-    return {f"{owner}.{name}": value.detach() for owner, state in states for name, value in state.items()}
+    """Return the tensors that a checkpoint holds for the regimes, under names such as `dihcl.hardness`."""
+    tensors = {}
+    for owner, state in regime_states(regimes).items():
+        tensors |= {f"{owner}.{name}": value.detach() for name, value in state.items()}
+    return tensors
 
 
 def chosen_samples(regimes: list[Regime], order: Tensor, seed: int, epoch: int) -> Tensor:

@@ -14,8 +14,11 @@ _DEPTH = 3
 
 def holdings(regime: Regime) -> dict[str, Any]:
     """Return them by a path that starts with the attribute's name, such as `ages.student`."""
-    own = {name: value for name, value in vars(regime).items() if name not in ("context", "options")}
-    return {path: held for name, value in own.items() for path, held in _walk(name, value, _DEPTH)}
+    held: dict[str, Any] = {}
+    for name, value in vars(regime).items():
+        if name not in ("context", "options"):
+            held.update(_walk(name, value, _DEPTH))
+    return held
 
 
 def _walk(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:

@@ -25,9 +25,11 @@ def layer_depths(model: nn.Module, example: Tensor) -> dict[nn.Parameter, float]
     A layer is a module with a weight matrix or kernel; a normalisation joins the layer before it.
     """
     called: dict[nn.Module, None] = {}
-    hooks = [
-        m.register_forward_pre_hook(lambda module, _: called.setdefault(module)) for m in model.modules()
-    ]
+
+    def note(module: nn.Module, inputs: object) -> None:
+        called.setdefault(module)
+
+    hooks = [module.register_forward_pre_hook(note) for module in model.modules()]
     was_training = model.training
     with torch.no_grad():
         model.eval()(example)
@@ -39,7 +41,8 @@ def layer_depths(model: nn.Module, example: Tensor) -> dict[nn.Parameter, float]
     layer = -1
     for module in [*called, *model.modules()]:
         own = [p for p in module.parameters(recurse=False) if p not in positions]
-        layer += module in called and any(p.ndim > 1 and p.requires_grad for p in own)
+        if module in called and any(p.ndim > 1 and p.requires_grad for p in own):
+            layer += 1
         positions |= dict.fromkeys(own, max(layer, 0))
     return {parameter: position / max(layer, 1) for parameter, position in positions.items()}
 
@@ -49,18 +52,14 @@ def build_optimiser(
 ) -> torch.optim.Optimizer:
     depths = layer_depths(model, example) if scales_rates(regimes) else dict.fromkeys(model.parameters(), 0.0)
     on_gpu = example.is_cuda
-    groups: list[dict[str, Any]] = [
-        {
-            "params": [parameter for parameter, own in depths.items() if own == depth],
-            "depth": depth,
-            # A CUDA graph freezes Python numbers.
-            "lr": torch.tensor(recipe.learning_rate, device=example.device)
-            if on_gpu
-            else recipe.learning_rate,
-        }
-        for depth in sorted(set(depths.values()))
-    ]
-    rate, decay, fused = recipe.learning_rate, recipe.weight_decay, not example.is_meta
+    rate, decay = recipe.learning_rate, recipe.weight_decay
+    fused = not example.is_meta
+    groups: list[dict[str, Any]] = []
+    for depth in sorted(set(depths.values())):
+        parameters = [parameter for parameter in depths if depths[parameter] == depth]
+        # A CUDA graph freezes Python numbers.
+        own_rate = torch.tensor(rate, device=example.device) if on_gpu else rate
+        groups.append({"params": parameters, "depth": depth, "lr": own_rate})
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(
             groups, rate, momentum=recipe.momentum, weight_decay=decay, nesterov=recipe.nesterov, fused=fused

@@ -8,8 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 ROUNDS, MAGNITUDE = 2, 9 / 30
-_SHEAR, _SHIFT, _ANGLE = 0.3 * MAGNITUDE, 150 / 331 * MAGNITUDE, math.radians(30 * MAGNITUDE)
-_BLEND, _SOLARISED, _POSTER_STEP = 0.9 * MAGNITUDE, 255 * (1 - MAGNITUDE), 2 ** round(4 * MAGNITUDE)
+_SHEAR = 0.3 * MAGNITUDE
+_SHIFT = 150 / 331 * MAGNITUDE
+_ANGLE = math.radians(30 * MAGNITUDE)
+_BLEND = 0.9 * MAGNITUDE
+_SOLARISED = 255 * (1 - MAGNITUDE)
+_POSTER_STEP = 2 ** round(4 * MAGNITUDE)
 
 # Takes images of whole levels from 0 to 255, and a sign for each, (B, 1, 1, 1).
 Operation = Callable[[Tensor, Tensor], Tensor]
@@ -95,7 +99,8 @@ def randaugment(images: Tensor, noise: Tensor) -> Tensor:
 def _one_round(images: Tensor, noise: Tensor) -> Tensor:
     # Each operation has equally many seats, and the images take theirs at random. So shapes are
     # fixed, as a graph needs them, and yet an image passes through one operation only.
-    count, each = len(images), math.ceil(len(images) / len(OPERATIONS))
+    count = len(images)
+    each = math.ceil(count / len(OPERATIONS))
     seated = noise[:, 1:].flatten()[: each * len(OPERATIONS)].argsort()
     occupants = seated.clamp(max=count - 1)
     signs = torch.where(noise[:, 0] < 0.5, -1.0, 1.0)[occupants].view(-1, 1, 1, 1)

@@ -1,233 +1,180 @@
-"""A quick try of regimes' hooks on noise, so that a fault shows before a sweep and not hours into it."""
+"""A few steps of the real model on noise, so that a regime's fault shows before a sweep starts."""
 
 import inspect
 import math
-import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from cbmlib.kit.models import build_model
-from cbmlib.kit.regimes import REGISTRY, Batch, Context, Regime, blame, build_regime, hook_error, overrides
+from cbmlib.kit.regimes import REGISTRY, Regime, blame, hook_error, overrides
 from cbmlib.kit.regimes.user_files import HookError
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.training.augment import normalise
-from cbmlib.kit.training.epochs import NoSampleError, chosen_samples, declared_state, start_regimes
+from cbmlib.kit.support.settings import Recipe
+from cbmlib.kit.support.tracebacks import first_line
+from cbmlib.kit.training.epochs import NoSampleError, applied_values, chosen_samples, declared_state
 from cbmlib.kit.training.holdings import holdings
+from cbmlib.kit.training.interface import Task
+from cbmlib.kit.training.kind import TaskKind, Trial
 
-Specs = Mapping[str, Mapping[str, Any]]  # options by name, in the order of application
+_CLASSES, _SAMPLES, _BATCH_SIZE = 2, 8, 2
+_SMALL_IMAGE, _EPOCHS_IF_SMALL = 64**2, 7
+_HARMLESS_RATE = 1e-6  # On so few samples, the real one could make the model diverge.
 
-_LARGE_IMAGE = 128**2
-
-
-def rehearse(regimes: Specs, context: Context) -> None:
-    """Raise a UserError with file and line if a hook fails; warn if a resumed run would differ.
-
-    `context` needs only the recipe, the counts of classes and samples, the shape and `detection`.
-    """
-    if any(REGISTRY[name].pretrains for name in regimes if name in REGISTRY):
-        return
-    with torch.random.fork_rng([]), torch.enable_grad():
-        with suppress(Exception):
-            _Stage.play(regimes, context, true_to_size=False)
-            return
-        # The fault may be the miniature's: a regime may count on the real samples, or the real layers.
-        try:
-            _Stage.play(regimes, context, true_to_size=True)
-        except Exception as error:
-            if place := blame(error):
-                raise UserError(place) from None
-            if isinstance(error, UserError):
-                raise
+Values = dict[Any, Tensor]
 
 
-class _Stage:
-    """One run's regimes, with a stand-in for its data and, unless they must have the real one, its model."""
-
-    def __init__(self, specs: Specs, context: Context, true_to_size: bool) -> None:
-        torch.default_generator.manual_seed(0)
-        self.batch_size = 2 if math.prod(context.shape) > _LARGE_IMAGE else 5
-        samples = context.samples if true_to_size else min(context.samples, 2 * self.batch_size)
-        self.labels, self.guessed_losses = torch.arange(samples) % context.classes, False
-        similarity = context.class_similarity
-        self.context = replace(
-            context,
-            samples=samples,
-            device=torch.device("cpu"),
-            class_similarity=torch.eye(context.classes) if similarity is None else similarity,
-            corrupted=torch.arange(samples) < samples * context.recipe.label_noise,
-            training_losses=self._training_losses,
-            labels=self.labels,
-        )
-        self.regimes = [build_regime(name, options, self.context) for name, options in specs.items()]
-        attaches = any(overrides(type(regime), "attach") for regime in self.regimes)
-        self.model = _model(context, real=true_to_size and attaches)
-        for regime in self.regimes:
-            _check_signatures(regime)
-            regime.attach(self.model)
-        shape = (self.batch_size, *context.shape)
-        stored = (
-            torch.randn(*shape, 1) if len(shape) == 4 else torch.randint(256, (*shape, 3), dtype=torch.uint8)
-        )
-        self.pixels = stored.movedim(-1, 1)
-
-    @classmethod
-    def play(cls, specs: Specs, context: Context, true_to_size: bool) -> None:
-        if true_to_size and context.detection and any(overrides(REGISTRY[name], "attach") for name in specs):
-            return  # Only its own trainer builds a detector.
-        stage, final = cls(specs, context, true_to_size), context.recipe.epochs - 1
-        spread = np.linspace(0, final, 2 if stage.batch_size == 2 or true_to_size else 9).round()
-        *earlier, last = sorted({min(1, final), max(0, final - 1), *map(int, spread)})
-        try:
-            for epoch in earlier:
-                stage.train_epoch(epoch)
-            resumed = cls(specs, context, true_to_size)
-            resumed.take_over(stage)
-            _warn_if_they_part(stage, resumed, last)
-        except NoSampleError:
-            # What a regime chooses by losses, or by what it remembers, says nothing of the real run.
-            if stage.epoch == 0 and not stage.guessed_losses:
-                raise
-        except UserError as error:
-            if isinstance(error, HookError):  # Any other is the regime's verdict on noise.
-                raise
-
-    def take_over(self, other: "_Stage") -> None:
-        """Restore what a checkpoint of `other` would hold."""
-        self.model.load_state_dict(other.model.state_dict())
-        for regime, theirs in zip(self.regimes, other.regimes, strict=True):
-            state, saved = declared_state([regime]), declared_state([theirs])
-            if {name: t.shape for name, t in state.items()} != {name: t.shape for name, t in saved.items()}:
-                raise hook_error(regime, "state", "must return the same names and shapes from the start")
-            for name, tensor in state.items():
-                tensor.copy_(saved[name])
-
-    def train_epoch(self, epoch: int) -> dict[str, Any]:
-        """Return what the epoch did, and keep in `at_start` what the regimes held as it began."""
-        self.epoch = epoch
-        torch.default_generator.manual_seed(epoch)
-        start_regimes(self.regimes, epoch)
-        self.at_start = self.held()
-        order = chosen_samples(self.regimes, torch.arange(len(self.labels)), 0, epoch)
-        self.model.train()
-        losses = [self._step(indices) for indices in order.split(self.batch_size)[:2]]
-        done: dict[str, Any] = {"order": order, "losses": torch.stack(losses)}
-        for regime in self.regimes:
-            regime.phase()
-            applied = _returned(regime, "applied", dict)
-            if not all(map(_is_number, applied.values())):
-                raise hook_error(regime, "applied", "must return one number for each name")
-            scales = [regime.rate_scale(depth) for depth in (0.0, 0.5, 1.0)]
-            if not all(map(_is_number, scales)):
-                raise hook_error(regime, "rate_scale", "must return a number")
-            done[regime.name] = [float(value) for value in (*applied.values(), *scales)]
-        return done
-
-    def held(self) -> dict[tuple[str, str], Tensor]:
-        ours = {id(tensor) for tensor in (*self.model.parameters(), *self.model.buffers())}
-        return {
-            (regime.name, path): torch.as_tensor(value).detach().clone()
-            for regime in self.regimes
-            for path, value in holdings(regime).items()
-            if id(value) not in ours
-        }
-
-    def _step(self, indices: Tensor) -> Tensor:
-        indices = indices.repeat(2) if len(indices) == 1 else indices
-        pixels = self.pixels[: len(indices)].clone()
-        for regime in self.regimes:
-            pixels = _returned(regime, "transform_pixels", Tensor, pixels)
-        targets = F.one_hot(self.labels[indices], self.context.classes).float()
-        batch = Batch(normalise(pixels, self.context.recipe.side), targets, indices)
-        for regime in self.regimes:
-            noise = torch.rand(len(indices), _returned(regime, "random_numbers", int))
-            batch = _returned(regime, "transform_batch", Batch, batch, noise)
-            if batch.images.shape[:2] != pixels.shape[:2] or batch.targets.shape != targets.shape:
-                raise hook_error(
-                    regime, "transform_batch", "must keep the counts of images, channels and classes"
-                )
-        logits = self.model(batch.images)
-        losses = F.cross_entropy(logits, batch.targets, reduction="none")
-        for regime in self.regimes:
-            losses = _returned(regime, "transform_loss", Tensor, losses, logits, batch)
-            if not losses.requires_grad:
-                raise hook_error(regime, "transform_loss", "returned losses that carry no gradient")
-        self.model.zero_grad()
-        losses.mean().backward()
-        for parameter in self.model.parameters():
-            if parameter.grad is not None:
-                parameter.detach().sub_(parameter.grad, alpha=0.01)
-        return losses.detach().mean()
-
-    def _training_losses(self, model: nn.Module) -> Tensor:
-        self.guessed_losses = True
-        return torch.rand(len(self.labels)) * 2 * math.log(self.context.classes)
+def start_trial(kind: TaskKind, task: Task, pixels: np.ndarray, classes: int) -> Trial | None:
+    """Set `task` up on `pixels`, eagerly and on the processor."""
+    recipe = task.recipe.model_copy(update={"learning_rate": _HARMLESS_RATE})
+    task = replace(task, recipe=recipe, device="cpu", precision="fp32", compile=False)
+    return kind.trial(task, pixels, classes)
 
 
-def _warn_if_they_part(unbroken: _Stage, resumed: _Stage, epoch: int) -> None:
-    outcomes = [stage.train_epoch(epoch) | stage.held() for stage in (unbroken, resumed)]
-    if not _differing(*outcomes):
-        return
-    forgotten = _differing(unbroken.at_start, resumed.at_start)
+@contextmanager
+def trying(task: Task) -> Iterator[None]:
+    """Leave torch's random state alone, and turn a fault into a message with the user's file and line."""
+    try:
+        with torch.random.fork_rng([]), torch.enable_grad():
+            yield
+    except Exception as error:
+        if place := blame(error):
+            raise UserError(place) from None
+        if isinstance(error, UserError):
+            raise
+        regimes = "+".join(task.regimes) or "conventional"
+        problem = f"a training step of {task.recipe.model} under {regimes} fails with {first_line(error)}"
+        raise UserError(problem) from error
+
+
+def rehearse(kind: TaskKind, recipe: Recipe, regimes: Mapping[str, Mapping[str, Any]]) -> None:
+    """Raise UserError if a hook of `regimes` fails, or if a resumed run would differ from an unbroken one."""
+    for name in regimes:
+        _check_signatures(REGISTRY[name])
+    pixels = _noise(kind.shape(recipe))
+    with TemporaryDirectory() as folder:
+        similarity = Path(folder, "similarity.npy")
+        np.save(similarity, np.eye(_CLASSES))
+        untrained = recipe.model_copy(update={"pretrained": False})
+        task = Task(untrained, regimes, 0, Path(folder), Path(folder, "unused"), similarity=similarity)
+        with trying(task):
+            unbroken = start_trial(kind, task, pixels, _CLASSES)
+            resumed = start_trial(kind, task, pixels, _CLASSES)
+            if unbroken and resumed:
+                _play(unbroken, resumed, _epochs_to_try(recipe.epochs, kind.shape(recipe)))
+
+
+def _play(unbroken: Trial, resumed: Trial, epochs: list[int]) -> None:
+    *earlier, last = epochs
+    epoch = 0
+    try:
+        for epoch in earlier:
+            unbroken.start_epoch(epoch)
+            _try_epoch(unbroken, epoch)
+        epoch = last
+        _take_over(resumed, unbroken)
+        _check_resuming(unbroken, resumed, last)
+    except NoSampleError:
+        # What a regime chooses by its memory, or by the model, says nothing of the real run.
+        sees_the_model = any(overrides(type(regime), "attach") for regime in unbroken.regimes)
+        if epoch == 0 and not sees_the_model:
+            raise
+    except UserError as error:
+        if isinstance(error, HookError):  # Any other is the regime's verdict on noise.
+            raise
+
+
+def _try_epoch(trial: Trial, epoch: int) -> Values:
+    """Take one step of an epoch that has been started. Return what it did."""
+    order = chosen_samples(trial.regimes, torch.arange(_SAMPLES), 0, epoch)
+    images, result = trial.try_step(epoch, order.repeat(_BATCH_SIZE)[:_BATCH_SIZE])
+    for regime in trial.regimes:
+        regime.phase()
+    applied = {name: torch.tensor(value) for name, value in applied_values(trial.regimes).items()}
+    return {"order": order, "images": images, "result": result} | applied
+
+
+def _take_over(resumed: Trial, unbroken: Trial) -> None:
+    """Restore what a checkpoint would hold of the model and the regimes."""
+    resumed.model.load_state_dict(unbroken.model.state_dict())
+    for regime, original in zip(resumed.regimes, unbroken.regimes, strict=True):
+        state, saved = declared_state([regime]), declared_state([original])
+        if state.keys() != saved.keys() or any(state[name].shape != saved[name].shape for name in state):
+            raise hook_error(regime, "state", "must return the same names and shapes from the start")
+        for name, tensor in state.items():
+            tensor.copy_(saved[name])
+
+
+def _check_resuming(unbroken: Trial, resumed: Trial, epoch: int) -> None:
+    at_start, at_end = [], []
+    for trial in (unbroken, resumed):
+        trial.start_epoch(epoch)
+        at_start.append(_held(trial))
+        at_end.append(_try_epoch(trial, epoch) | _held(trial))
+    if not _differing(*at_end):
+        return  # Whatever was forgotten has been worked out again.
+    forgotten = _differing(*at_start)
     for regime in unbroken.regimes:
-        if names := sorted({path.partition(".")[0] for name, path in forgotten if name == regime.name}):
-            warnings.warn(
+        names = sorted({path.partition(".")[0] for owner, path in forgotten if owner == regime.name})
+        if names:
+            raise HookError(
                 f"regime '{regime.name}' carries {', '.join(names)} from one epoch to the next without "
-                "declaring it, so a resumed run will differ from an unbroken one; return it from state(), "
-                "as a tensor",
-                stacklevel=1,
+                "declaring it, so a resumed run would differ from an unbroken one; return it from state(), "
+                "as a tensor, or set it anew in set_epoch"
             )
 
 
-def _differing(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> list[Any]:
-    pairs = {
-        key: (torch.as_tensor(first[key]), torch.as_tensor(second[key])) for key in first if key in second
-    }
-    return [
-        key
-        for key, (one, other) in pairs.items()
-        if one.shape != other.shape or not torch.allclose(one.double(), other.double(), equal_nan=True)
-    ]
+def _held(trial: Trial) -> Values:
+    """Return a copy of what the regimes hold, by regime and path, less the model's own tensors."""
+    the_models = {id(tensor) for tensor in (*trial.model.parameters(), *trial.model.buffers())}
+    held = {}
+    for regime in trial.regimes:
+        for path, value in holdings(regime).items():
+            if id(value) not in the_models:
+                held[regime.name, path] = torch.as_tensor(value).detach().clone()
+    return held
 
 
-def _check_signatures(regime: Regime) -> None:
+def _differing(first: Values, second: Values) -> list[Any]:
+    def same(one: Tensor, other: Tensor) -> bool:
+        if one.shape != other.shape:
+            return False
+        # The two models part by one step at the harmless rate, since their optimisers' moments differ.
+        return torch.allclose(one.double(), other.double(), atol=1e-4, equal_nan=True)
+
+    return [key for key in first if key in second and not same(first[key], second[key])]
+
+
+def _check_signatures(regime: type[Regime]) -> None:
     for hook, original in vars(Regime).items():
-        if inspect.isfunction(original) and not hook.startswith("_") and overrides(type(regime), hook):
+        if inspect.isfunction(original) and not hook.startswith("_") and overrides(regime, hook):
             arguments = list(inspect.signature(original).parameters)
+            given = arguments if inspect.isfunction(inspect.getattr_static(regime, hook)) else arguments[1:]
             try:
-                inspect.signature(getattr(regime, hook)).bind(*arguments[1:])
+                inspect.signature(getattr(regime, hook)).bind(*given)
             except TypeError:
-                raise hook_error(
-                    regime, hook, f"cannot be called as {hook}({', '.join(arguments)})"
-                ) from None
+                problem = f"cannot be called as {hook}({', '.join(arguments)})"
+                raise hook_error(regime, hook, problem) from None
 
 
-def _returned(regime: Regime, hook: str, kind: type, *arguments: object) -> Any:
-    value = getattr(regime, hook)(*arguments)
-    if not isinstance(value, kind):
-        raise hook_error(regime, hook, f"must return {kind.__name__}, not {type(value).__name__}")
-    return value
+def _epochs_to_try(epochs: int, shape: tuple[int, ...]) -> list[int]:
+    """Return the first two and the last, and for small images, whose steps are quick, some between."""
+    last = epochs - 1
+    chosen = {0, min(1, last), last}
+    if math.prod(shape) <= _SMALL_IMAGE:
+        chosen.update(np.linspace(0, last, _EPOCHS_IF_SMALL).round().astype(int).tolist())
+    return sorted(chosen)
 
 
-def _is_number(value: Any) -> bool:
-    with suppress(TypeError, ValueError, RuntimeError):
-        float(value)
-        return True
-    return False
-
-
-def _model(context: Context, real: bool) -> nn.Module:
-    if real:
-        return build_model(context.recipe.model_copy(update={"pretrained": False}), context.classes)
-    stride = max(1, min(context.shape) // 8)
-    if len(context.shape) == 2:
-        layers = [nn.Conv2d(3, 4, 3, stride, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.AdaptiveAvgPool2d(1)]
-    else:
-        layers = [nn.Conv3d(1, 4, 3, stride, 1), nn.BatchNorm3d(4), nn.ReLU(), nn.AdaptiveAvgPool3d(1)]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, context.classes))
+def _noise(shape: tuple[int, ...]) -> np.ndarray:
+    """Return random samples in the form in which pictures, or volumes, are stored."""
+    random = np.random.default_rng(0)
+    if len(shape) == 3:
+        return random.standard_normal((_SAMPLES, *shape, 1), dtype=np.float32)
+    return random.integers(256, size=(_SAMPLES, *shape, 3), dtype=np.uint8)

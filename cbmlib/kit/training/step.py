@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cbmlib.kit.regimes import Batch, Context, Regime
 from cbmlib.kit.training.augment import RANDOM_NUMBERS, augment, normalise
+from cbmlib.kit.training.hooks import transformed_batch, transformed_losses
 
 Objective = Callable[..., tuple[Tensor, Tensor]]
 
@@ -26,17 +27,14 @@ class Step:
         self.model, self.regimes, self.optimiser, self.context = model, regimes, optimiser, context
         self.labels, self.precision = labels, precision
         self.totals = torch.zeros(2, device=context.device)  # the epoch's summed loss and hits
-        self.shown: Tensor | None = None  # if set, it takes the mean squares of a batch's images and targets
+        self.on_batch: Callable[[Batch], None] | None = None  # is shown what the model is shown
         balanced = context.recipe.class_weights == "balanced"
         self.class_weights = balancing_weights(labels, context.classes) if balanced else None
 
     def random_numbers(self) -> dict[str, int]:
         """Return how many numbers an image needs from each stream, in the order of `noises`."""
-        augmentation = RANDOM_NUMBERS[self.context.recipe.augmentation]
-        return {
-            "augmentation": augmentation,
-            **{f"regime {r.name}": r.random_numbers() for r in self.regimes},
-        }
+        counts = {"augmentation": RANDOM_NUMBERS[self.context.recipe.augmentation]}
+        return counts | {f"regime {regime.name}": regime.random_numbers() for regime in self.regimes}
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.precision == "fp32":
@@ -49,11 +47,9 @@ class Step:
         recipe, labels = self.context.recipe, self.labels[indices]
         images = augment(recipe.augmentation, normalise(pixels, recipe.side), noises[0])
         targets = (labels[:, None] == torch.arange(self.context.classes, device=labels.device)).float()
-        batch = Batch(images, targets, indices)
-        for regime, noise in zip(self.regimes, noises[1:], strict=True):
-            batch = regime.transform_batch(batch, noise)
-        if self.shown is not None:
-            self.shown.copy_(torch.stack([part.detach().square().mean() for part in batch[:2]]))
+        batch = transformed_batch(self.regimes, Batch(images, targets, indices), noises[1:])
+        if self.on_batch is not None:
+            self.on_batch(batch)
         targets, weights = batch.targets, None
         if self.class_weights is not None:
             # A sample's weight is applied last, so that regimes judge it by its unweighted loss.
@@ -64,10 +60,11 @@ class Step:
             losses = F.cross_entropy(
                 logits, targets, reduction="none", label_smoothing=recipe.label_smoothing
             )
-            for regime in self.regimes:
-                losses = regime.transform_loss(losses, logits, batch)
-        losses = losses if weights is None else losses * weights
-        return losses.mean(), torch.stack([losses.detach().sum(), (logits.argmax(1) == labels).float().sum()])
+            losses = transformed_losses(self.regimes, losses, logits, batch)
+        if weights is not None:
+            losses = losses * weights
+        hits = (logits.argmax(1) == labels).float()
+        return losses.mean(), torch.stack([losses.detach().sum(), hits.sum()])
 
     def update(self, objective: Objective, *inputs: Tensor) -> None:
         self.optimiser.zero_grad()

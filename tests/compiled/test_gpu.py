@@ -12,8 +12,8 @@ import cbmlib
 from cbmlib.kit.classification.trainer import Trainer, train
 from cbmlib.kit.compiled import step as compiled
 from cbmlib.kit.training import feeding
+from tests.compiled.one_step import COMPARED_IN, SETTINGS, assert_follows_the_curriculum
 from tests.helpers import interrupt_after, jobs_of, study
-from tests.training.one_step import COMPARED_IN, SETTINGS, assert_follows_the_curriculum
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow, pytest.mark.filterwarnings("error:the compiled step")]
 

@@ -11,9 +11,9 @@ from cbmlib.kit.compiled import step as compiled
 from cbmlib.kit.compiled.undoing import undone
 from cbmlib.kit.regimes import REGISTRY, Regime
 from cbmlib.kit.training.checkpoint import checkpoint_history
-from cbmlib.kit.training.task import SpoiltProcessError
+from cbmlib.kit.training.interface import SpoiltProcessError
+from tests.compiled.one_step import SETTINGS, Tape, assert_follows_the_curriculum, with_tensor_rates
 from tests.helpers import untimed
-from tests.training.one_step import SETTINGS, Tape, assert_follows_the_curriculum, with_tensor_rates
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:the compiled step")]
 

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from cbmlib.kit.classification.trainer import Trainer, train
 from cbmlib.kit.compiled import step as compiled
+from tests.classification.test_hooks import USUAL_RECIPE
 from tests.helpers import task, untimed
-from tests.training.test_hooks import USUAL_RECIPE
 
 pytestmark = pytest.mark.slow
 

@@ -49,7 +49,7 @@ def column(a_task, name="loss"):
 
 def resumed_history(a_task):
     interrupt_after(a_task, 2, train)
-    assert len(Trainer(a_task).restore()) == 2
+    assert len(Trainer(a_task).checkpoint.restore()) == 2
     return untimed(train(a_task).history)
 
 
@@ -80,7 +80,6 @@ def selecting(choose):
 
         def __init__(self, options, context):
             super().__init__(options, context)
-            self.state = "older regimes may have such an attribute"
             self.losses, self.hits = [], []
 
         def select(self, order):
@@ -106,7 +105,6 @@ def selecting(choose):
 def test_loss_and_accuracy_are_over_the_samples_trained_on(task_with, choose, samples, steps):
     trainer = Trainer(task_with(selecting(choose)))
     entry, (regime,) = trainer.train_epoch(0), trainer.regimes
-    trainer.save([entry])
     assert (entry["samples"], entry["steps"], len(regime.losses)) == (samples, steps, max(2, samples))
     assert entry["loss"] == pytest.approx(sum(regime.losses) / len(regime.losses))
     assert entry["train_accuracy"] == pytest.approx(100 * sum(regime.hits) / len(regime.hits))
@@ -181,3 +179,15 @@ def test_a_validation_split_of_the_datas_own_is_scored_too(tmp_path):
     for name in ("accuracy", "balanced_accuracy"):
         assert on_test.metrics[f"validation_{name}"] == on_validation.metrics[name]
     assert on_test.metrics["validation_accuracy"] != on_test.metrics["accuracy"]
+
+
+def test_held_out_validation_data_is_scored_and_not_trained_on(tmp_path):
+    data = write_classes(tmp_path / "data", count=10)
+    (data / "train/cat/copy.png").write_bytes((data / "test/cat/0.png").read_bytes())
+    a_task = task(tmp_path, settings="epochs=2 hold_out_validation=true", name="compare", data=data)
+    held_out = train(a_task)
+    assert (held_out.details["train_samples"], held_out.details["validation_samples"]) == (16, 4)
+    assert list(held_out.details["left_out"].values()) == [1]
+    recipe = a_task.recipe.model_copy(update={"evaluate_on": "validation", "hold_out_validation": False})
+    on_validation = train(replace(a_task, recipe=recipe, checkpoint=tmp_path / "other.pt"))
+    assert held_out.metrics["validation_nll"] == on_validation.metrics["nll"] != held_out.metrics["nll"]

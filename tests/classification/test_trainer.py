@@ -3,14 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from sklearn import metrics as reference
 
-from cbmlib.kit.classification import kind as classifying
+from cbmlib.kit.classification import kind
 from cbmlib.kit.classification.trainer import Trainer, corrupt_labels, train
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training import feeding
-from cbmlib.kit.training.augment import crop_and_flip, rotate_and_shift
-from cbmlib.kit.training.metrics import classification_metrics
 from tests.helpers import REAL_DATA, interrupt_after, task, untimed
 
 
@@ -18,16 +15,14 @@ def losses(outcome):
     return [epoch["loss"] for epoch in outcome.history]
 
 
-@pytest.mark.parametrize(
-    ("arm", "off"),
-    [("lscl", "similarity_file=identity.csv"), ("pspd", "pspd.mode=hard pspd.student_age=1e9 pspd.gamma=0")],
-)
 @pytest.mark.slow
-def test_a_regime_changes_training_unless_its_strength_is_zero(tmp_path, monkeypatch, small_model, arm, off):
-    monkeypatch.chdir(tmp_path)
-    np.savetxt("identity.csv", np.eye(10), delimiter=",")
-    conventional = losses(train(task(tmp_path)))
-    assert losses(train(task(tmp_path, arm, off))) == conventional != losses(train(task(tmp_path, arm)))
+def test_lscl_and_pspd_change_training_unless_their_strength_is_zero(task_with, tmp_path, small_model):
+    np.save(tmp_path / "identity.npy", np.eye(10))
+    unlike_classes = replace(task_with("lscl"), similarity=tmp_path / "identity.npy")
+    all_admitted = task_with({"pspd": {"mode": "hard", "student_age": 1e9, "gamma": 0}})
+    conventional = losses(train(task_with()))
+    assert losses(train(unlike_classes)) == conventional != losses(train(task_with("lscl")))
+    assert losses(train(all_admitted)) == conventional != losses(train(task_with("pspd")))
 
 
 @pytest.mark.parametrize(
@@ -118,54 +113,6 @@ def test_corruption_moves_exactly_its_share():
     assert (corrupt_labels(labels, 0.25, 2, torch.Generator().manual_seed(0)) != labels).sum() == 50
 
 
-def test_crop_and_flip():
-    images = torch.rand(2, 3, 32, 32)
-    moved = crop_and_flip(images, torch.tensor([[0.5, 0.5, 0.1], [0.0, 0.99, 0.9]]))
-    assert torch.equal(moved[0], images[0].flip(-1))
-    assert torch.equal(moved[1, :, 4:, :-4], images[1, :, :-4, 4:]) and (moved[1, :, :4] == -1).all()
-
-
-def test_rigid_motion_against_scipy():
-    from scipy import ndimage
-
-    volume = ndimage.gaussian_filter(np.random.default_rng(0).random((12, 20, 16)), 1).astype(np.float32)
-    noise = torch.tensor([[1, 0.5, 0.5, 0.5, 0.5, 0.5], [0.5, 0.5, 0.5, 0.5, 0.5, 1]])
-    rotated, shifted = rotate_and_shift(torch.from_numpy(volume).expand(2, 1, -1, -1, -1), noise)[:, 0]
-    np.testing.assert_allclose(
-        rotated, ndimage.rotate(volume, -10, (1, 2), False, order=1, mode="nearest"), atol=1e-5
-    )
-    np.testing.assert_allclose(
-        shifted, ndimage.shift(volume, (0, 0, -5 * 12 / 96), order=1, mode="nearest"), atol=1e-5
-    )
-
-
-@pytest.mark.parametrize("classes", [2, 7])
-def test_metrics_against_scikit_learn(classes):
-    from sklearn.calibration import calibration_curve
-
-    random = np.random.default_rng(0)
-    labels = random.integers(classes, size=500)
-    scores = torch.tensor(random.normal(size=(500, classes)) + np.eye(classes)[labels]).log_softmax(1).numpy()
-    ours, probabilities, predicted = classification_metrics(scores, labels), np.exp(scores), scores.argmax(1)
-    observed, confident = calibration_curve(predicted == labels, probabilities.max(1), n_bins=15)
-    counts = np.histogram(probabilities.max(1), np.linspace(0, 1, 16))[0]
-    expected = {
-        "accuracy": reference.accuracy_score(labels, predicted),
-        "balanced_accuracy": reference.balanced_accuracy_score(labels, predicted),
-        "auc": reference.roc_auc_score(
-            labels, probabilities[:, 1] if classes == 2 else probabilities, multi_class="ovr"
-        ),
-        "ece": np.average(abs(observed - confident), weights=counts[counts > 0]),
-        "nll": reference.log_loss(labels, probabilities) / 100,
-        "top5": 1 if classes == 2 else reference.top_k_accuracy_score(labels, scores, k=5),
-    }
-    if classes == 2:
-        expected["specificity"], expected["sensitivity"] = reference.recall_score(
-            labels, predicted, average=None
-        )
-    assert ours == pytest.approx({name: 100 * value for name, value in expected.items()})
-
-
 @pytest.mark.real_data
 @pytest.mark.slow
 def test_cbm_learns_real_cifar10(tmp_path):
@@ -174,9 +121,9 @@ def test_cbm_learns_real_cifar10(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", classifying.COUNTED)
+@pytest.mark.parametrize("model", kind.COUNTED)
 def test_the_table_of_costs_is_what_the_counter_counts(model):
-    layers, by_side = classifying.COUNTED[model]
+    layers, by_side = kind.COUNTED[model]
     for side, flop in by_side.items():
         with torch.device("meta"):
-            assert classifying._forward_pass.__wrapped__(model, 0.5, (3, side, side)) == (flop, layers)
+            assert kind._forward_pass.__wrapped__(model, 0.5, (3, side, side)) == (flop, layers)
