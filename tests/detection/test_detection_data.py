@@ -6,7 +6,7 @@ import pytest
 from cbmlib.kit.data.catalog import CATALOG, own_data
 from cbmlib.kit.detection.boxes import Box
 from cbmlib.kit.detection.dataset import prepare_detection
-from cbmlib.kit.detection.voc_metric import average_precisions
+from cbmlib.kit.detection.scoring import average_precisions
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
 from tests.helpers import REAL_DATA, picture, task
