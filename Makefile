@@ -19,10 +19,11 @@ PY := "$(ENVIRONMENT)/bin/python"
 READY := $(STAMP)
 
 # Without such an environment, a Python that already has the libraries is used as it is, with no network.
-KIT_NEEDS := torch torchvision pydantic yaml filelock psutil sklearn pandas matplotlib papermill ipykernel chardet timm
+KIT_NEEDS := torch torchvision pydantic yaml filelock psutil sklearn pandas matplotlib papermill ipykernel chardet timm \
+	lazy_loader joblib tabulate statsmodels
 NEEDS_lab := jupyterlab ipywidgets anywidget
 NEEDS_lint := ruff mypy importlinter
-NEEDS_quick := pytest hypothesis statsmodels cv2 nibabel
+NEEDS_quick := pytest hypothesis cv2 nibabel
 NEEDS_test := $(NEEDS_lab) $(NEEDS_lint) $(NEEDS_quick) nbval xdist monai ultralytics lightning
 NEEDS_bench := cv2
 NEEDS_gpu-check := cv2 pytest hypothesis
@@ -55,24 +56,27 @@ CBM = CBM_MAKE_PID=$$PPID exec $(PY) -P -m cbmlib.kit.cli
 
 EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 \
 	figure1 figure2 figure3 figure4 figure5 figure6 figure7 pspd compare augmentation occlusion curricula clmae \
-	augmentation_long vessels experiment report all
+	recommended robustness augmentation_long vessels experiment report all
 
-.PHONY: help setup lab test quick lint bench gpu-check slurm-test rerun status fetch results $(EXPERIMENTS)
+.PHONY: help setup lab test quick lint bench gpu-check slurm-test rerun runs status fetch results $(EXPERIMENTS)
 .NOTPARALLEL:
 
 help:
 	@echo 'Experiments (a notebook each, run by papermill)'
 	@echo '  table1 ... table8, figure1 ... figure7   the tables and figures of the paper'
+	@echo '  recommended                              the masker that we advise, beside Cutout and no masking'
+	@echo '  robustness                               kept models on occluded, noisy and blurred test images'
 	@echo '  occlusion, curricula, clmae              CBM beside Cutout and its kin, SPL and its kin, CL-MAE'
 	@echo '  augmentation, pspd                       CBM with crop and flip; self-paced distillation'
 	@echo '  augmentation_long, vessels               the same at 100 epochs; on real 3-D brain vessels'
-	@echo '  compare DATA=folder [SEARCH=1]           does CBM help on your own data?'
+	@echo '  compare DATA=folder [SEARCH=1]           which way of training, and which model, for your own data?'
 	@echo '  experiment PARAMS=file.yaml              an experiment of your own'
 	@echo '  report                                   one page from the stored runs, without training'
 	@echo '  all                                      every table and figure under one plan, then the report'
 	@echo '  rerun RUN=key                            retrain a stored run and compare it with its record'
 	@echo 'Tools'
 	@echo '  status [TARGET=table2]   finished, running, paused, failed and missing runs, and the time left'
+	@echo '  runs                     the keys and scores of the stored runs'
 	@echo '  fetch [TARGET=table2]    get data and weights, for a machine with no network'
 	@echo '  setup        build .venv, or complete the active conda environment'
 	@echo '  lab          explore masks in JupyterLab'
@@ -103,12 +107,12 @@ $(EXPERIMENTS): setup
 rerun: setup
 	@$(CBM) rerun "$$CBM_MAKE_RUN" $(FLAGS)
 
-status fetch: setup
+runs status fetch: setup
 	@$(CBM) $@ $(if $(value TARGET),"$$CBM_MAKE_TARGET") $(FLAGS)
 
 results: setup
 	@$(CBM) run report --profile=cpu
-	@$(PY) -m cbmlib.kit.reporting.committed
+	@$(PY) -m cbmlib.kit.reporting.stored_outputs
 
 lab: setup
 	@$(CBM) lab
@@ -125,14 +129,14 @@ test: lint
 		--nbval-lax --nbval-current-env tests notebooks
 
 quick: setup
-	$(PY) -m pytest -m "not slow" --ignore tests/reporting/test_explorer.py tests
+	$(PY) -m pytest -m "not slow" --ignore tests/explorer tests
 
 bench: setup
 	$(PY) -m benchmarks
 
 gpu-check: setup
 	@$(PY) -m cbmlib.kit.cli.gpu_check
-	$(PY) -m pytest --verbose tests/training/test_gpu.py
+	$(PY) -m pytest --verbose tests/compiled/test_gpu.py
 	$(PY) -m benchmarks gpu
 
 slurm-test: setup

@@ -6,7 +6,9 @@ import torch
 from hypothesis import settings
 from PIL import Image
 
+from cbmlib.kit.cli import arguments
 from cbmlib.kit.detection.offline import keep_ultralytics_offline
+from cbmlib.kit.executors.job import execute
 from cbmlib.kit.regimes import REGISTRY
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -31,10 +33,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, request):
     """No test inherits make's variables, or looks up a host other than loopback."""
-    for name in [
-        name for name in os.environ if name.startswith(("CBM_MAKE", "CBM_CACHE", "CBM_COMMAND", "MAKE"))
-    ]:
-        monkeypatch.delenv(name)
+    for name in list(os.environ):
+        if name.startswith(("CBM_MAKE", "CBM_CACHE", "MAKE")):
+            monkeypatch.delenv(name)
     if request.node.get_closest_marker("hub"):
         return
     getaddrinfo = socket.getaddrinfo
@@ -69,3 +70,39 @@ def own_regimes_forgotten():
     yield
     REGISTRY.clear()
     REGISTRY.update(known)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run `cbm` in `tmp_path` and return what it printed.
+
+    The notebook's cells and the runs stay in this process, which spares their imports. No plot is drawn.
+    """
+    from cbmlib.kit.cli import headless
+
+    def execute_notebook(source, executed, parameters, clock_started=None):
+        names = {}
+        for cell in headless._with_parameters(source, parameters).cells:
+            if cell.cell_type == "code":
+                exec(cell.source, names)
+
+    def run_locally(jobs, store, workers, progress=None):
+        errors = {job.run.key: execute(job, store)[1] for job in jobs}
+        return {key: error for key, error in errors.items() if error}
+
+    monkeypatch.setattr(headless, "execute_notebook", execute_notebook)
+    monkeypatch.setattr("cbmlib.kit.experiments.running.run_locally", run_locally)
+    monkeypatch.setattr("cbmlib.kit.cli.rerun.run_locally", run_locally)
+    monkeypatch.setattr("cbmlib.kit.reporting.exhibits.exhibited_plots", lambda results: [])
+    monkeypatch.setattr("cbmlib.kit.notebooks.preview", lambda study: {})
+    monkeypatch.setenv("CBM_HEADLESS", "1")
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        ended = arguments.main([str(word) for word in words])
+        printed = "".join(capsys.readouterr())
+        assert ended == status, printed
+        return printed
+
+    return run

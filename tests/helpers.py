@@ -66,6 +66,18 @@ def write_classes(root, splits=("train", "test"), classes=("cat", "dog"), count=
     return root
 
 
+def write_shades(root, classes=("cat", "dog"), count=16, splits=("",)):
+    """Write classes that a model learns within a few steps: each is noise around its own brightness."""
+    random = np.random.default_rng(0)
+    for split in splits:
+        for label, name in enumerate(classes):
+            (root / split / name).mkdir(parents=True)
+            for index in range(count):
+                pixels = random.integers(0, 50, (16, 16, 3)) + 200 * label // (len(classes) - 1)
+                Image.fromarray(pixels.astype(np.uint8)).save(root / split / name / f"{index}.png")
+    return root
+
+
 def cbm(*arguments, cwd):
     return subprocess.run([*CBM, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
 

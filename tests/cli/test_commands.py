@@ -1,7 +1,10 @@
 """The product from outside: commands, the wheel, the documented examples."""
 
+import io
 import os
+import re
 import runpy
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -9,8 +12,9 @@ import sysconfig
 import pandas as pd
 import pytest
 
+from cbmlib import kit
 from cbmlib.kit.cli import arguments as cli
-from tests.helpers import ROOT, cbm, write_classes
+from tests.helpers import ROOT, cbm, picture, study, write_classes, write_shades
 
 EXAMPLES = ROOT / "docs" / "examples"
 
@@ -24,29 +28,23 @@ def test_the_documented_loops_learn(name):
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_regime_in_one_file_runs_in_compare_with_a_search(tmp_path):
-    write_classes(
-        tmp_path / "my photos (2)", splits=[""], classes=("a_b & 50%", "<b>", "=1+1", "$\\x$"), count=10
-    )
+    write_shades(tmp_path / "my photos (2)", classes=("a_b & 50%", "<b>", "=1+1", "$\\x$"), count=20)
     flags = [f"--regimes=conventional,cbm,{EXAMPLES / 'fade.py'}", "--set=fade.strongest=0.6", "--search"]
     done = cbm("run", "compare", "--profile=smoke", "--data=my photos (2)", *flags, cwd=tmp_path)
-    assert done.returncode == 0 and done.stdout.startswith("Profile: smoke\n") and not done.stderr, (
-        done.stderr
-    )
-    assert "95% interval" in done.stdout and "Chosen on the validation split" in done.stdout
+    assert done.returncode == 0 and not done.stderr, done.stderr
+    assert done.stdout.startswith("Profile: smoke\n") and "On the validation split" in done.stdout
     output = tmp_path / "results" / "smoke"
-    assert pd.read_csv(output / "compare.csv").set_index("regime").n.to_dict() == {
-        "conventional": 2,
-        "cbm": 2,
-        "fade": 2,
-    }
-    assert pd.read_csv(output / "compare_split.csv").split.value_counts().to_dict() == {
-        "train": 32,
-        "test": 8,
-    }
+    table = pd.read_csv(output / "compare.csv")
+    assert table.regime.tolist() == ["conventional", "cbm", "fade"] and set(table.n) == {2}
     records = [path.read_text() for path in output.glob("runs/*.json")]
     assert sum('"fade.strength":0.6' in record for record in records) == 2
     assert sum('"evaluate_on":"validation"' in record for record in records) == 12
     assert len(list(output.glob("models/*.safetensors"))) == 6 and "cbm predict" in done.stdout
+
+    # Other data moves every one of these files aside, and the executed notebook says what ran.
+    assert "search = True" in (output / "compare.ipynb").read_text()
+    study(tmp_path / "results", "compare", data=write_shades(tmp_path / "other")).plan()
+    assert not list(output.glob("compare*"))
 
 
 def test_check_and_mistyped_arguments(tmp_path, capsys, monkeypatch):
@@ -68,9 +66,67 @@ def test_a_notebook_without_its_parameters_tag_is_refused(tmp_path, monkeypatch,
     (tmp_path / "notebooks/table2.ipynb").write_text(text.replace('"parameters"', '"other"'))
     monkeypatch.chdir(tmp_path)
     assert cli.main(["run", "table2", "--profile=smoke"]) == 1
+    assert "no cells tagged 'parameters'" in capsys.readouterr().err and not (tmp_path / "results").exists()
+
+
+def test_a_notebook_of_an_earlier_release_is_told_what_to_do(command, tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    text = (ROOT / "notebooks/table2.ipynb").read_text()
+    (tmp_path / "notebooks/table2.ipynb").write_text(text.replace("until_epoch = None", ""))
+    assert "run `cbm copy`" in command("run", "table2", "--profile=smoke", status=1)
+    for call in ("kit.Study.in_notebook('table2', {})", "kit.notebook_request({})"):
+        with pytest.raises(kit.UserError, match="earlier cbmlib"):
+            eval(call)
+
+
+@pytest.mark.slow
+def test_runs_lists_a_key_and_rerun_repeats_it_and_gets_the_lacking_model(command, tmp_path):
+    one = ["run", "table2", "--profile=smoke", "--regimes=cbm"]
+    command(*one, "--seeds=0")
+    (line, _) = command("runs", "--profile=smoke").splitlines()
+    key = line.split()[0]
+    assert (tmp_path / f"results/smoke/runs/{key}.json").is_file() and "digits cbm seed 0" in line
+
+    printed = command(*one, "--seeds=0,1", "--keep-models")
     assert (
-        "no conditions tagged 'parameters'" in capsys.readouterr().err and not (tmp_path / "results").exists()
+        "1 of 2 finished runs lack their model" in printed
+        and "CBM, seed 0: its model was not kept" in printed
     )
+    (advice,) = [line for line in printed.splitlines() if f" rerun {key} " in line]
+    words = shlex.split(advice)
+    assert "difference +0.000; 0 of 64 predictions differ" in command(*words[words.index("rerun") :])
+    assert "lack their model" not in command(*one, "--seeds=0,1", "--keep-models")
+    assert "0 runs" in command("rerun", "nothing", "--profile=smoke", status=1)
+
+
+def test_fetch_finds_what_is_there_and_names_what_it_cannot_get(command, tmp_path):
+    write_classes(tmp_path / "data/sea_animals")
+    flags = ["fetch", "table8", "--models=resnet18"]
+    assert f"Sea Animals: {tmp_path / 'data/sea_animals'}" in command(*flags, "--datasets=sea_animals")
+    assert "kaggle.com/datasets/samuelcortinhas" in command(*flags, "--datasets=sport_balls", status=1)
+
+
+@pytest.mark.slow
+def test_all_trains_each_run_once_and_ends_with_the_report(command, tmp_path, monkeypatch):
+    (tmp_path / "params").mkdir()
+    (tmp_path / "params/experiments.yaml").write_text(
+        "table2: {title: Two, models: [resnet18], datasets: [cifar10], arms: [conventional, cbm]}\n"
+        "table5: {title: Five, models: [resnet18], datasets: [cifar10], arms: [conventional, uniform]}\n"
+    )
+    png = io.BytesIO()  # Rendering is slow, and has tests of its own.
+    picture(0).save(png, "png")
+    monkeypatch.setattr("cbmlib.kit.reporting.captioned_plot.Plot._png", lambda *_: png.getvalue())
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    words = subprocess.check_output(
+        ["make", "-s", "-o", "setup", "all", "PROFILE=smoke", "SEEDS=0", "CBM=printf '%s\\n'"],
+        cwd=ROOT,
+        text=True,
+    )
+    printed = command(*words.splitlines())
+    assert "Plan: 3 runs, 0 cached" in printed and printed.count("Plan: 2 runs, 2 cached") == 2
+    order = re.findall(r"^== (\w+) ==", printed, re.MULTILINE)
+    assert order == ["table1", "table2", "table5", "figure1", "figure2", "report"]
+    assert "Uniform masking" in (tmp_path / "results/smoke/report.md").read_text()
 
 
 @pytest.mark.slow
@@ -78,6 +134,7 @@ def test_the_core_needs_torch_alone_and_cbm_names_the_extra():
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["numpy", "pydantic", "yaml", "PIL", "pandas", "torchvision", "papermill"]))
+sys.modules["lazy_loader"] = None
 import cbmlib, cbmlib.kit.cli.arguments, torch
 assert (cbmlib.mask_patches(torch.ones(1, 3, 8, 8), 0.5) == 0).sum() == 96
 sys.exit(cbmlib.kit.cli.arguments.main(["run", "table2"]))

@@ -81,9 +81,9 @@ def test_only_a_setting_that_changes_a_run_is_called_changed(
     assert capsys.readouterr().out.count("is unused") == len(unused)
 
 
-def test_an_arm_that_cannot_act_says_so(tmp_path, capsys):
-    study(tmp_path, settings="cbm.grid=2 cbm.max_ratio=0.2").plan()
-    assert "CBM does not act" in capsys.readouterr().out
+def test_an_arm_that_cannot_act_is_refused(command):
+    flags = ["--profile=smoke", "--set=cbm.grid=2 cbm.max_ratio=0.2"]
+    assert "CBM does not act" in command("run", "table2", *flags, status=1)
 
 
 def test_a_narrowed_design_knows_it():

@@ -2,10 +2,12 @@
 
 import pytest
 
-from cbmlib.kit import Study, UserError
+from cbmlib.kit import Study, UserError, make_request
 from cbmlib.kit.cli import arguments as cli
 from cbmlib.kit.experiments import downloads
-from cbmlib.kit.experiments.study import joint_plan
+from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.experiments.params import Experiment
+from cbmlib.kit.experiments.running import joint_plan
 from tests.helpers import run_here, study, write_classes
 
 
@@ -63,7 +65,7 @@ def test_the_time_left_counts_no_run_whose_data_must_still_be_fetched_by_hand(tm
         counted.append(progress.total)
         return {}
 
-    monkeypatch.setattr("cbmlib.kit.experiments.study.run_locally", count_runs)
+    monkeypatch.setattr("cbmlib.kit.experiments.running.run_locally", count_runs)
     write_classes(tmp_path / "sea_animals")
     study(tmp_path, regimes="cbm", datasets="sea_animals,sport_balls,digits", data=tmp_path).run()
     assert counted == [2]
@@ -85,6 +87,40 @@ def test_fetch_moves_weights_out_of_the_hubs_cache_and_names_what_it_cannot_get(
     monkeypatch.setattr(downloads, "find_weights", lambda *_: hub / "model.safetensors")
     write_classes(tmp_path / "data/sea_animals")
     asked = {"models": "resnet18.a1_in1k", "datasets": "sea_animals,sport_balls", "regimes": "cbm"}
+    design = study(tmp_path, data=tmp_path / "data", **asked).design
     with pytest.raises(UserError, match="1 problem\n.*Sport Balls"):
-        downloads.fetch(study(tmp_path, **asked).design.conditions, tmp_path / "data")
+        downloads.fetch(design.conditions, design.request)
     assert (tmp_path / "data/weights/resnet18.a1_in1k/model.safetensors").read_text() == "weights"
+
+
+def test_cases_combine_only_what_they_name(tmp_path):
+    cases = [
+        {"label": "a", "model": "resnet18", "dataset": "cifar10", "arms": ["conventional", "cbm"]},
+        {"label": "b", "model": "resnet18", "dataset": "vessels", "arms": ["cutout"], "profiles": ["cpu"]},
+    ]
+    experiment = Experiment(
+        name="x",
+        title="",
+        models=["resnet18"],
+        datasets=["cifar10", "vessels"],
+        cases=[case | {"against": "conventional"} for case in cases],
+        seeds=[7, 8, 9],
+    )
+
+    def run(profile, **asked):
+        conditions = make_design(experiment, make_request(profile, **asked)).conditions
+        return [(condition.dataset.name, condition.arm.name, condition.seeds) for condition in conditions]
+
+    assert run("smoke") == [("digits", "conventional", (0, 1)), ("digits", "cbm", (0, 1))]
+    assert run("cpu", regimes="cutout") == [("vessels", "cutout", (7, 8, 9))]
+    assert [data for data, *_ in run("cpu", regimes="uniform")] == ["cifar10", "vessels"]
+
+
+@pytest.mark.slow
+def test_a_lacking_model_is_trained_again_and_its_record_stays(command, tmp_path):
+    (record,) = study(tmp_path, regimes="cbm").run().records
+    stored = (tmp_path / f"smoke/runs/{record.run.key}.json").read_bytes()
+    again = study(tmp_path, regimes="cbm", keep_models=True)
+    again.train_lacking_models()
+    assert [file.stem for file in again.results().model_files] == [record.run.key]
+    assert (tmp_path / f"smoke/runs/{record.run.key}.json").read_bytes() == stored

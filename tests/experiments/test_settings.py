@@ -77,6 +77,6 @@ def test_tables_share_runs_and_any_difference_makes_a_new_one(tmp_path):
         return {job.run.key for job in jobs_of(study(tmp_path, name, **arguments))}
 
     assert len(keys() & keys("table4")) == 2 and len(keys("table5") - keys() - keys("table4")) == 1
-    assert len(keys() - keys(settings="cbm.grid=2")) == 1 and keys() == keys(settings="threads=2")
+    assert len(keys() - keys(settings="cbm.grid=8")) == 1 and keys() == keys(settings="threads=2")
     for change in ({"settings": "precision=bf16"}, {"settings": "momentum=0.8"}, {"seeds": "1"}):
         assert not keys() & keys(**change)

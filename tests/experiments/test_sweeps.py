@@ -1,15 +1,20 @@
-"""Sweeps, choices among their values, and a user's own experiment."""
+"""Sweeps, and choices among their values."""
+
+import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
-from cbmlib.kit import Study, UserError, make_request
-from cbmlib.kit.experiments.choosing import winners
+from cbmlib.kit import UserError, make_request
+from cbmlib.kit.executors.job import execute
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.params import Experiment
+from cbmlib.kit.experiments.search import winners
+from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record, pack
-from tests.helpers import ROOT, jobs_of, study, write_classes
+from tests.helpers import ROOT, jobs_of, study
 
 FADE = ROOT / "docs/examples/fade.py"
 
@@ -71,12 +76,12 @@ def test_refused(asked, words):
         arms(**asked)
 
 
-def test_a_choice_says_when_values_tie_and_never_takes_an_idle_one(tmp_path, capsys):
+def test_a_choice_says_when_values_tie_and_never_takes_an_idle_one(tmp_path):
     tried = study(tmp_path, regimes="cbm", sweep="cbm.max_ratio=0.01,0.3,0.4,0.5")
     for job, accuracy in zip(jobs_of(tried), (99, 50, 70, 70), strict=True):
         tried.store.save(Record(run=job.run, profile="smoke", metrics={"accuracy": accuracy}))
-    assert [best.condition.arm.name for best in winners(tried.results())] == ["cbm cbm.max_ratio=0.4"]
-    assert "2 settings tie" in capsys.readouterr().out
+    (best,) = winners(tried.results())
+    assert best.result.condition.arm.name == "cbm cbm.max_ratio=0.4" and "2 settings tie" in str(best)
 
 
 @pytest.mark.parametrize(("counts", "ratio"), [((9, 1), 0.5), ((5, 5), 0.3)])
@@ -90,59 +95,67 @@ def test_a_choice_rests_on_balanced_accuracy_where_classes_are_unequal(tmp_path,
             "balanced_accuracy": 100 * balanced_accuracy_score(labels, answers),
         }
         packed = {"packed_labels": pack(labels), "packed_predictions": pack(answers)}
-        tried.store.save(Record(run=job.run, profile="smoke", metrics=metrics, **packed))
-    assert [best.condition.arm.name for best in winners(tried.results())] == [f"cbm cbm.max_ratio={ratio}"]
+        tried.store.save(Record(run=job.run, profile="smoke", metrics=metrics, classes=["a", "b"], **packed))
+    assert [best.result.condition.arm.name for best in winners(tried.results())] == [
+        f"cbm cbm.max_ratio={ratio}"
+    ]
+
+
+def scored(tmp_path):
+    runs = [record.run for record in Store(tmp_path / "results/smoke/runs").finished().values()]
+    return sorted((run.recipe.evaluate_on, run.recipe.learning_rate) for run in runs)
+
+
+SWEEP = ["run", "table2", "--profile=smoke", "--regimes=cbm", "--seeds=0"]
 
 
 @pytest.mark.slow
-@pytest.mark.long
-def test_only_the_winner_meets_the_test_set(tmp_path):
-    a_study = study(tmp_path, regimes="cbm", sweep="learning_rate=1e-9,0.05", search=True, jobs=1)
-    assert [result.condition.recipe.learning_rate for result in a_study.run().conditions] == [0.05]
-    scored = sorted(
-        (r.run.recipe.evaluate_on, r.run.recipe.learning_rate) for r in a_study.store.finished().values()
+def test_only_the_winner_meets_the_test_set_and_a_diverged_value_loses(command, tmp_path):
+    command(*SWEEP, "--sweep=learning_rate=1e-9,0.05")
+    assert scored(tmp_path) == [("validation", 1e-9), ("validation", 0.05)]
+    command(*SWEEP, "--sweep=learning_rate=1e30,1e-9,0.05", "--search")
+    assert scored(tmp_path) == [("test", 0.05), ("validation", 1e-9), ("validation", 0.05)]
+    assert "not finite), so it loses" in (tmp_path / "results/smoke/table2_search.md").read_text()
+    assert "diverged" in command(*SWEEP, "--sweep=learning_rate=1e30,1e31", "--search", status=1)
+
+
+@pytest.mark.slow
+def test_ctrl_c_while_the_winner_trains_leaves_both_tables(command, tmp_path, monkeypatch):
+    def stop_the_winner(jobs, store, workers, progress):
+        for job in jobs:
+            if job.run.recipe.evaluate_on == "test":
+                execute(job.model_copy(update={"until_epoch": 1}), store)
+                raise KeyboardInterrupt
+            execute(job, store)
+        return {}
+
+    monkeypatch.setattr("cbmlib.kit.experiments.running.run_locally", stop_the_winner)
+    monkeypatch.setattr("os._exit", sys.exit)
+    with pytest.raises(SystemExit):
+        command(*SWEEP, "--sweep=learning_rate=1e-9,0.05", "--search")
+    folder = tmp_path / "results/smoke"
+    assert pd.read_csv(folder / "table2_search.csv").n.tolist() == [1, 1]
+    table = pd.read_csv(folder / "table2.csv")
+    assert table[["regime", "paused_epoch"]].values.tolist() == [["cbm learning_rate=0.05", 1]]
+    assert "optimistic" not in (folder / "table2.md").read_text()
+
+
+def test_a_search_never_chooses_on_the_test_set(tmp_path):
+    (tmp_path / "own.yaml").write_text("arms:\n  mine: {regimes: [cbm], set: {evaluate_on: test}}")
+    for asked in ({"regimes": "mine"}, {"regimes": "cbm", "settings": "evaluate_on=test"}):
+        with pytest.raises(UserError, match="would choose on the test set"):
+            study(tmp_path, params=tmp_path / "own.yaml", sweep="cbm.grid=2,4", search=True, **asked)
+
+
+def test_only_the_papers_figures_sweep_on_the_test_set(tmp_path):
+    def splits(name, **asked):
+        return {c.recipe.evaluate_on for c in make_design(name, make_request("smoke", **asked)).conditions}
+
+    own = tmp_path / "own.yaml"
+    own.write_text(
+        "experiment: {datasets: [digits], sweep: {setting: cbm.grid, label: Grid, values: [2, 4]}}"
     )
-    assert scored == [("test", 0.05), ("validation", 1e-9), ("validation", 0.05)]
-
-
-def test_an_experiment_of_ones_own_lives_in_one_file():
-    own = Study("experiment", "smoke", params=ROOT / "docs/examples/own_experiment.yaml")
-    assert [condition.arm.regimes for condition in own.design.conditions] == [
-        (),
-        ("cbm",),
-        ("fade",),
-        ("fade", "cbm"),
-    ]
-    assert own.request.own.claims["fading"].experiments == ("own_experiment",)
-
-
-def test_a_notebooks_lists_have_stand_ins_and_its_text_has_none():
-    def pairs(**names):
-        return {
-            condition.pair
-            for condition in Study.in_notebook("table2", {"profile": "smoke"} | names).design.conditions
-        }
-
-    assert pairs(models=["cvt13"], datasets=["cifar10"], seeds=range(3)) == {("resnet18", "digits")}
-    assert pairs(models="wide_resnet", datasets="cifar10") == {("wide_resnet", "cifar10")}
-
-
-def test_a_notebook_is_told_of_its_own_parameters():
-    error = UserError("set DATA to /my/DATA/x, or use PROFILE=cpu, FORCE=1 (--force) or SET")
-    assert error._render_traceback_() == [
-        'set `data` to /my/DATA/x, or use `profile = "cpu"`, `force = True` or `settings`'
-    ]
-
-
-def test_a_second_data_set_moves_the_first_ones_answer_aside(tmp_path, capsys):
-    first = study(tmp_path, "compare", data=write_classes(tmp_path / "one"), regimes="cbm")
-    run = jobs_of(first)[0].run
-    first.store.save(Record(run=run, profile="smoke", metrics={"accuracy": 1}))
-    (tmp_path / "smoke/compare.csv").write_text(f"runs\n{run.key}\n")
-    (tmp_path / "smoke/compare_search.md").touch()
-    study(tmp_path, "compare", data=write_classes(tmp_path / "two", count=5)).plan()
-    assert sorted(path.name for path in tmp_path.glob("smoke/earlier/compare-one/*")) == [
-        "compare.csv",
-        "compare_search.md",
-    ]
-    assert "compare-one" in capsys.readouterr().out and not list(tmp_path.glob("smoke/compare*"))
+    assert splits("figure3") == {"test"}
+    assert splits("table2", sweep="cbm.grid=2,4") == splits("experiment", params=own) == {"validation"}
+    with pytest.raises(UserError, match="no validation scores"):
+        splits("table3", sweep="cbm.grid=2,4")

@@ -14,7 +14,7 @@ import cbmlib
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.extras import require_extra
 
-_OPTIONS = {
+OPTIONS = {
     "profile": "smoke, demo, cpu or paper (default: paper with a CUDA GPU, else demo)",
     "data": "the folder that holds the data sets (default: data), or your own folder, CSV or data YAML",
     "results": "where runs, tables and figures go (default: results)",
@@ -28,19 +28,19 @@ _OPTIONS = {
     "executor": "local or slurm",
     "hours": "stop within this time, and write the table as far as it got",
     "until-epoch": "pause every run after this epoch",
-    "sweep": "a row for each value of any setting, such as 'cbm.grid=2,4,8'",
+    "sweep": "score each value of any setting on validation data, such as 'cbm.grid=2,4,8'",
     "baseline": "the arm that the others are tested against",
 }
-_SWITCHES = {
+SWITCHES = {
     "force": "run the paper profile without a GPU",
-    "search": "choose among the values of --sweep on a validation split; in compare, also without it",
+    "search": "test the best values of --sweep; in compare without it, the best of CBM's settings",
     "skip-unreadable": "leave out unreadable files instead of stopping",
     "dry-run": "print the plan; train and download nothing",
-    "keep-models": "write each trained model into RESULTS/PROFILE/models",
+    "keep-models": "write each trained model into RESULTS/PROFILE/models (on your own data, always)",
 }
 _TARGETS = (
-    "table1 to table8, figure1 to figure7, occlusion, curricula, augmentation, pspd, clmae, compare, report, "
-    "all, or a YAML file with an experiment of your own"
+    "table1 to table8, figure1 to figure7, recommended, robustness, occlusion, curricula, augmentation, "
+    "pspd, clmae, compare, report, all, or a YAML file with an experiment of your own"
 )
 
 
@@ -59,9 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options, strays = _parser().parse_known_args(arguments)
         if strays:
-            raise unknown(
-                "argument", strays[0].partition("=")[0], [f"--{name}" for name in (*_OPTIONS, *_SWITCHES)]
-            )
+            flags = [f"--{name}" for name in (*OPTIONS, *SWITCHES)]
+            raise unknown("argument", strays[0].partition("=")[0], flags)
         require_extra("kit")
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         from cbmlib.kit.cli import commands
@@ -88,29 +87,26 @@ def _parser() -> argparse.ArgumentParser:
     def add(name: str, purpose: str, options: Sequence[str] = ()) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         command.set_defaults(
-            **{name.replace("-", "_"): None for name in _OPTIONS},
-            **{name.replace("-", "_"): False for name in _SWITCHES},
+            **{name.replace("-", "_"): None for name in OPTIONS},
+            **{name.replace("-", "_"): False for name in SWITCHES},
         )
         for option in options:
-            if option in _SWITCHES:
-                command.add_argument(f"--{option}", action="store_true", help=_SWITCHES[option])
+            if option in SWITCHES:
+                command.add_argument(f"--{option}", action="store_true", help=SWITCHES[option])
             else:
-                command.add_argument(
-                    f"--{option}",
-                    action="append" if option in ("set", "sweep") else "store",
-                    help=_OPTIONS[option],
-                )
+                action = "append" if option in ("set", "sweep") else "store"
+                command.add_argument(f"--{option}", action=action, help=OPTIONS[option])
         return command
 
-    everything = [*_OPTIONS, *_SWITCHES]
-    add("run", "execute a notebook", everything).add_argument("target", help=_TARGETS)
+    everything = [*OPTIONS, *SWITCHES]
     planning = [name for name in everything if name != "dry-run"]
-    add("status", "show finished, running, paused, failed and missing runs", planning).add_argument(
-        "target", nargs="?", help="by default, what the last commands set out to do"
-    )
-    add("fetch", "get a target's data and weights (default profile: paper)", planning).add_argument(
-        "target", nargs="?", default="table2", help=_TARGETS
-    )
+
+    run = add("run", "execute a notebook", everything)
+    run.add_argument("target", help=_TARGETS)
+    status = add("status", "show finished, running, paused, failed and missing runs", planning)
+    status.add_argument("target", nargs="?", help="by default, what the last commands set out to do")
+    fetch = add("fetch", "get a target's data and weights (default profile: paper)", planning)
+    fetch.add_argument("target", nargs="?", default="table2", help=_TARGETS)
     predict = add("predict", "print a CSV of path, label and probability")
     predict.add_argument("model", help="a .safetensors file from RESULTS/PROFILE/models")
     predict.add_argument("paths", nargs="+", metavar="path", help="images, volumes, or folders of them")
@@ -118,22 +114,16 @@ def _parser() -> argparse.ArgumentParser:
         "--regime-file", action="append", help="your own regime, if it stays on in the model"
     )
     add("lab", "open the mask explorer in JupyterLab")
-    add(
-        "check",
-        "name everything wrong with your data, without training",
-        ["params", "set", "skip-unreadable"],
-    ).add_argument(
+    reading = ["params", "set", "skip-unreadable"]
+    check = add("check", "name everything wrong with your data, without training", reading)
+    check.add_argument(
         "path", help="a folder of class folders, a CSV of images or scans, an .npz file, or a data YAML"
     )
-    add("copy", "copy the notebooks and params out for editing").add_argument(
-        "folder", nargs="?", default="."
-    )
+    copy = add("copy", "copy the notebooks and params out for editing")
+    copy.add_argument("folder", nargs="?", default=".")
     add("runs", "list the finished runs of a profile (default: cpu)", ["profile", "results"])
-    add(
+    rerun = add(
         "rerun", "retrain a stored run (default profile: cpu) and compare it with its record", planning
-    ).add_argument("key", help="the run's key or its start, as `cbm runs` lists it")
+    )
+    rerun.add_argument("key", help="the run's key or its start, as `cbm runs` lists it")
     return parser
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from cbmlib.kit.cli.rerun import headline
+from cbmlib.kit.experiments.params import dotted
 from cbmlib.kit.store.record import Record, Run
 
 
@@ -16,12 +17,13 @@ def run_lines(records: Iterable[Record]) -> list[str]:
             counts[record.run.recipe.model, record.run.recipe.dataset, name][value] += 1
     lines = []
     for record, settings in described:
-        run, (metric, score) = record.run, headline(record)
+        run = record.run
+        metric, score = headline(record)
         notes = [value for name, value in settings.items() if name.endswith(".schedule")]
         for name, value in settings.items():
             seen = counts[run.recipe.model, run.recipe.dataset, name]
-            usual = all(seen[value] > count for other, count in seen.items() if other != value)
-            if not usual and not name.endswith(".schedule"):
+            is_usual = all(seen[value] > count for other, count in seen.items() if other != value)
+            if not is_usual and not name.endswith(".schedule"):
                 notes.append(f"{name}={value}")
         note = f" ({', '.join(notes)})" if notes else ""
         order = (run.recipe.model, run.recipe.dataset, [r.name for r in run.regimes], notes, run.seed)
@@ -30,6 +32,6 @@ def run_lines(records: Iterable[Record]) -> list[str]:
 
 
 def _settings(run: Run) -> dict[str, str]:
-    options = {f"{r.name}.{name}": value for r in run.regimes for name, value in r.options.items()}
+    options = dotted({regime.name: regime.options for regime in run.regimes})
     settings = run.recipe.model_dump(mode="json") | options | {"precision": run.precision}
     return {name: str(value) for name, value in settings.items()}

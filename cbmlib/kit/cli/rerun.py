@@ -24,7 +24,7 @@ def headline(record: Record) -> tuple[str, float]:
 
 def find_record(request: Request, key: str) -> Record:
     """Return the finished run whose key starts with `key`; the record's path works too."""
-    folder = request.output / "runs"
+    folder = request.runs_folder
     found = [record for name, record in Store(folder).finished().items() if name.startswith(Path(key).stem)]
     if len(found) != 1:
         raise UserError(
@@ -41,7 +41,10 @@ def rerun(record: Record, request: Request) -> Record:
         raise UserError(
             f"this run used algorithm {run.algorithm}; retrain it with cbmlib {record.versions['cbmlib']}"
         )
-    entry = CATALOG.get(run.recipe.dataset) or own_data(request.data or request.data_folder)
+    entry = CATALOG.get(run.recipe.dataset)
+    if entry is None and request.data is None:
+        raise UserError(f"that run was on your own data ({run.recipe.dataset}); set DATA to it")
+    entry = entry or own_data(request.data or request.data_folder)
     chosen = {name: value for name, value in request.settings.items() if name in Resources.model_fields}
     resources = Resources.parse({"precision": run.precision, "threads": record.threads} | chosen)
     condition = Condition(entry, Arm(name="rerun", label="Rerun"), run.recipe, resources, run.regimes)
@@ -52,15 +55,15 @@ def rerun(record: Record, request: Request) -> Record:
         )
     with tempfile.TemporaryDirectory(prefix="rerun", dir=cache_folder(request.results)) as scratch:
         store = Store(Path(scratch))
-        for error in run_locally(
-            [job.model_copy(update={"store": store.folder, "title": run.title})], store, 1
-        ).values():
-            raise UserError(f"the rerun failed: {error}")
+        job = job.model_copy(update={"store": store.folder, "title": run.title})
+        if failures := run_locally([job], store, 1):
+            raise UserError(f"the rerun failed: {failures[job.run.key]}")
         return store.finished()[job.run.key]
 
 
 def describe_distance(record: Record, again: Record) -> str:
-    (metric, before), (_, after) = headline(record), headline(again)
+    metric, before = headline(record)
+    after = again.metrics[metric]
     lines = [
         f"recorded  {metric} {before:.3f} on {record.hardware}, torch {record.versions['torch']}",
         f"retrained {metric} {after:.3f} on {again.hardware}, torch {again.versions['torch']}",

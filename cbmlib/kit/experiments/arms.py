@@ -14,24 +14,15 @@ from cbmlib.kit.support.errors import UserError, unknown
 
 def arms_of(experiment: Experiment, request: Request) -> list[Arm]:
     known = known_arms(request)
-    own = [named_arm(name, known) for name in experiment.arms]
+    usual = [named_arm(name, known) for name in experiment.arms]
     if experiment.sweep:
-        own = _experiments_sweep(own, experiment.sweep, known)
-    for values in product(*experiment.search.values()) if experiment.search else ():
-        point = dict(zip(experiment.search, values, strict=True))
-        name = ", ".join(f"{setting} {value_text(value)}" for setting, value in point.items())
-        regimes = tuple(dict.fromkeys(filter(None, map(_regime_of, point)))) or ("cbm",)
-        settings = merged([point, {"evaluate_on": "validation"}])
-        own.append(
-            Arm(name=name, label=name, regimes=regimes, set=settings, swept_from="cbm", sweep_point=point)
-        )
-    known |= {arm.name: arm for arm in own}
-    arms = [named_arm(name, known) for name in request.regimes] or own
+        usual = _experiments_sweep(usual, experiment.sweep, known)
+    if experiment.search:
+        usual += _grid_points(experiment.search)
+    known |= {arm.name: arm for arm in usual}
+    arms = [named_arm(name, known) for name in request.regimes] or usual
     if request.baseline:
-        if request.baseline not in [arm.name for arm in arms]:
-            error = unknown("arm", request.baseline, [arm.name for arm in arms], "BASELINE")
-            raise UserError(f"{error} (an arm that the experiment lacks goes into REGIMES too)")
-        arms = [arm.model_copy(update={"baseline": request.baseline}) for arm in arms]
+        arms = _with_baseline(arms, request.baseline)
     for setting in request.sweep:
         if not any(_affects(setting, arm) for arm in arms):
             raise UserError(f"SWEEP: {setting} affects none of the arms; add one that uses it to REGIMES")
@@ -75,12 +66,12 @@ def named_arm(name: str, known: Mapping[str, Arm]) -> Arm:
 def with_distinct_labels(arms: Sequence[Arm]) -> list[Arm]:
     arms = list({arm.name: arm for arm in arms}.values())
     counts = Counter(arm.label.casefold() for arm in arms)
-    return [
-        arm.model_copy(update={"label": f"{arm.label} ({arm.name})"})
-        if counts[arm.label.casefold()] > 1
-        else arm
-        for arm in arms
-    ]
+    distinct = []
+    for arm in arms:
+        if counts[arm.label.casefold()] > 1:
+            arm = arm.model_copy(update={"label": f"{arm.label} ({arm.name})"})
+        distinct.append(arm)
+    return distinct
 
 
 def value_text(value: Any) -> str:
@@ -90,11 +81,39 @@ def value_text(value: Any) -> str:
 
 
 def _regime_of(setting: str) -> str:
+    """Return "cbm" for cbm.grid, and "" for a setting of the recipe."""
     return setting.rpartition(".")[0]
 
 
 def _affects(setting: str, arm: Arm) -> bool:
     return _regime_of(setting) in ("", *arm.regimes) and setting not in dotted(arm.set)
+
+
+def _with_baseline(arms: list[Arm], baseline: str) -> list[Arm]:
+    names = [arm.name for arm in arms]
+    if baseline not in names:
+        error = unknown("arm", baseline, names, "BASELINE")
+        raise UserError(f"{error} (an arm that the experiment lacks goes into REGIMES too)")
+    return [arm.model_copy(update={"baseline": baseline}) for arm in arms]
+
+
+def _grid_points(grid: Mapping[str, Sequence[Any]]) -> list[Arm]:
+    """Return an arm for each combination of the values, scored on validation data."""
+    regimes = tuple(dict.fromkeys(_regime_of(setting) for setting in grid if _regime_of(setting)))
+    arms = []
+    for values in product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        name = ", ".join(f"{setting} {value_text(value)}" for setting, value in point.items())
+        arm = Arm(
+            name=name,
+            label=name,
+            regimes=regimes or ("cbm",),
+            set=merged([point, {"evaluate_on": "validation"}]),
+            swept_from="cbm",
+            sweep_point=point,
+        )
+        arms.append(arm)
+    return arms
 
 
 def _experiments_sweep(arms: list[Arm], sweep: Sweep, known: Mapping[str, Arm]) -> list[Arm]:
@@ -104,14 +123,18 @@ def _experiments_sweep(arms: list[Arm], sweep: Sweep, known: Mapping[str, Arm]) 
         check_tree({setting: value}, f"the sweep of {setting}")
     if not any(_affects(setting, arm) for arm in arms):
         arms = [*arms, named_arm(_regime_of(setting) or "conventional", known)]
-    alone = [arm.name for arm in arms if _affects(setting, arm)] == [_regime_of(setting)]
+    affected = [arm.name for arm in arms if _affects(setting, arm)]
     points = []
     for arm in _multiplied(arms, {setting: sweep.values}):
-        if arm.sweep_point:
-            value, base = value_text(arm.sweep_point[setting]), named_arm(str(arm.swept_from), known)
-            short = {"name": f"{setting.rpartition('.')[2]}_{value}", "label": f"{sweep.label} {value}"}
-            naming = short if alone else {"label": f"{base.label}, {sweep.label} {value}"}
-            arm = arm.model_copy(update=naming | {"set": merged([sweep.set, arm.set])})
+        if arm.swept_from:
+            value = value_text(arm.sweep_point[setting])
+            changes: Tree = {"set": merged([sweep.set, arm.set])}
+            if affected == [_regime_of(setting)]:
+                changes["name"] = f"{setting.rpartition('.')[2]}_{value}"
+                changes["label"] = f"{sweep.label} {value}"
+            else:
+                changes["label"] = f"{named_arm(arm.swept_from, known).label}, {sweep.label} {value}"
+            arm = arm.model_copy(update=changes)
         points.append(arm)
     return points
 
@@ -121,7 +144,7 @@ def _multiplied(arms: list[Arm], sweep: Mapping[str, Sequence[Any]]) -> list[Arm
     by_name = {arm.name: arm for arm in arms}
 
     def text_at(arm: Arm, point: Tree) -> str:
-        return ", ".join(f"{s}={value_text(value)}" for s, value in point.items() if _affects(s, arm))
+        return ", ".join(f"{name}={value_text(point[name])}" for name in point if _affects(name, arm))
 
     def name_at(arm: Arm, point: Tree) -> str:
         return f"{arm.name} {text_at(arm, point)}".strip()
@@ -151,10 +174,12 @@ def _multiplied(arms: list[Arm], sweep: Mapping[str, Sequence[Any]]) -> list[Arm
 
 
 def _only_winners(arms: list[Arm], winners: Sequence[str]) -> list[Arm]:
-    winner_of = {arm.swept_from: arm.name for arm in arms if arm.name in winners}
-    renamed = {arm.name: winner_of[arm.swept_from] for arm in arms if arm.swept_from in winner_of}
+    """Drop the points that lost. An arm whose baseline lost is tested against the point that won."""
+    winner_by_origin = {arm.swept_from: arm.name for arm in arms if arm.name in winners}
+    winner_by_point = {
+        arm.name: winner_by_origin[arm.swept_from] for arm in arms if arm.swept_from in winner_by_origin
+    }
+    kept = [arm for arm in arms if arm.name in winners or arm.name not in winner_by_point]
     return [
-        arm.model_copy(update={"baseline": renamed.get(arm.baseline, arm.baseline)})
-        for arm in arms
-        if renamed.get(arm.name, arm.name) == arm.name
+        arm.model_copy(update={"baseline": winner_by_point.get(arm.baseline, arm.baseline)}) for arm in kept
     ]

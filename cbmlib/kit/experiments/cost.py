@@ -11,7 +11,6 @@ from cbmlib.kit.executors.recording import UNKNOWN_HARDWARE
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.settings import Recipe
-from cbmlib.kit.task_kinds import task_kind
 
 # For one worker: measured on a server core; assumed, not measured, for a recent GPU.
 _FLOP_PER_SECOND = {"cpu": 65e9, "cuda": 40e12}
@@ -30,9 +29,10 @@ class Timings:
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._histories: dict[Hashable, list[Record]] = defaultdict(list)
-        for record in (record for record in records if record.history):
-            named = "cpu" if record.hardware.startswith("CPU") else "cuda"
-            for device in ("cpu", "cuda") if record.hardware == UNKNOWN_HARDWARE else (named,):
+        for record in records:
+            if not record.history:
+                continue
+            for device in _possible_devices(record):
                 self._histories[_load(record.run.recipe, device, record.run.precision)].append(record)
 
     def measured(self, condition: Condition, device: str, precision: str) -> float | None:
@@ -48,8 +48,10 @@ def estimate(
     condition: Condition, device: str, records: list[Record], size: tuple[int, int] | None = None
 ) -> Cost:
     """Estimate one run of `condition`; `size` is the count of training and test samples, if known."""
-    recipe, (train, test) = condition.recipe, size or expected_size(condition)
-    train, test = min(train, recipe.train_images or train), min(test, recipe.test_images or test)
+    recipe = condition.recipe
+    train, test = size or expected_size(condition)
+    train = min(train, recipe.train_images or train)
+    test = min(test, recipe.test_images or test)
     training, scoring, layers = condition.kind.work(recipe)
     flop = recipe.epochs * (training * train + scoring * test / recipe.evaluate_every)
     steps = recipe.epochs * math.ceil(train / recipe.batch_size)
@@ -60,15 +62,17 @@ def estimate(
 
 
 def expected_size(condition: Condition) -> tuple[int, int]:
-    return condition.dataset.size[1:] if condition.dataset.size[1] else _UNKNOWN_SIZE
+    _, train, test = condition.dataset.size
+    return (train, test) if train else _UNKNOWN_SIZE
+
+
+def _possible_devices(record: Record) -> tuple[str, ...]:
+    if record.hardware == UNKNOWN_HARDWARE:
+        return "cpu", "cuda"
+    return ("cpu",) if record.hardware.startswith("CPU") else ("cuda",)
 
 
 def _load(recipe: Recipe, device: str, precision: str) -> Hashable:
     """What the time of an epoch depends on."""
     sizes = (recipe.side, recipe.volume_shape, recipe.batch_size, recipe.train_images, recipe.test_images)
     return recipe.model, recipe.width, recipe.dataset, *sizes, recipe.evaluate_every, device, precision
-
-
-def forward_cost(recipe: Recipe, volumes: bool = False) -> tuple[float, int]:
-    """Return the FLOP of one sample's forward pass, and the count of layers."""
-    return task_kind(recipe.model).work(recipe)[1:]

@@ -2,68 +2,76 @@
 
 import math
 import shutil
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from cbmlib.kit.data.catalog import find_folder, is_present
 from cbmlib.kit.experiments.condition import Condition
-from cbmlib.kit.experiments.cost import expected_size
+from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.models.weights import NAME_ENCODER, find_weights, weights_download
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.errors import UserError, raise_problems
 
 
-def downloads(condition: Condition, data: Path) -> dict[str, float]:
+def downloads(condition: Condition, request: Request) -> dict[str, float]:
     """Return the megabytes of each thing that `condition` lacks; 0 for what must be fetched by hand."""
     entry, lacking = condition.dataset, {}
-    if not is_present(entry, data):
+    if not is_present(entry, request.data_folder):
         by_hand = "" if entry.archives else f" (by hand, from kaggle.com/datasets/{entry.kaggle})"
         lacking[entry.label + by_hand] = sum(archive.megabytes for archive in entry.archives)
     for model, given in _pretrained(condition):
         try:
-            lacking.update(filter(None, [weights_download(model, data, given)]))
+            if download := weights_download(model, request.weights_home, given):
+                name, megabytes = download
+                lacking[name] = megabytes
         except UserError:
             lacking[f"the weights of {model} (by hand)"] = 0
     return lacking
 
 
-def disk_megabytes(condition: Condition, data: Path) -> float:
+def disk_megabytes(condition: Condition, data: Path, samples: int) -> float:
     """Return the room that the decoded data takes, and a download with its unpacked copy."""
     entry, recipe = condition.dataset, condition.recipe
-    sample = {
+    sample_bytes = {
         "images": 3 * entry.stored_side(recipe.side) ** 2,
         "volumes": 4 * math.prod(recipe.volume_shape),
     }
     packed = 0 if is_present(entry, data) else sum(archive.megabytes for archive in entry.archives)
-    return sum(expected_size(condition)) * sample.get(entry.kind, 0) / 1e6 + 2 * packed
+    return samples * sample_bytes.get(entry.kind, 0) / 1e6 + 2 * packed
 
 
-def fetch(conditions: Iterable[Condition], data: Path) -> None:
-    """Put all the data and weights of `conditions` under `data`, going on past what cannot be had."""
-    conditions, problems = list(conditions), []
-    for entry in dict.fromkeys(
-        condition.dataset
-        for condition in conditions
-        if condition.dataset.archives or condition.dataset.kaggle
-    ):
+def fetch(conditions: Sequence[Condition], request: Request) -> None:
+    """Get all the data and weights of `conditions`, going on past what cannot be had."""
+    folder, problems = request.weights_home, []
+    for entry in dict.fromkeys(condition.dataset for condition in conditions):
         try:
-            say(f"{entry.label}: {find_folder(entry, data)}")
+            if entry.archives or entry.kaggle:
+                say(f"{entry.label}: {find_folder(entry, request.data_folder)}")
         except UserError as error:
             problems.append(str(error))
     for model, given in dict.fromkeys(pair for condition in conditions for pair in _pretrained(condition)):
         try:
-            say(f"{model}: {_weights_under(data, model, given)}")
+            say(f"{model}: {_weights_under(folder, model, given)}")
         except UserError as error:
             problems.append(str(error))
     raise_problems("not everything could be fetched", problems)
-    say(f"Everything is in {data}. Copy that folder to the other machine, and set DATA to it there.")
+    if request.data_is_a_set:
+        say(f"Copy your data to the other machine, and any weights in {folder} to the same place there.")
+    else:
+        say(f"Everything is in {folder}. Copy that folder to the other machine, and set DATA to it there.")
 
 
 def _pretrained(condition: Condition) -> list[tuple[str, str | None]]:
-    sources = [REGISTRY[regime.name].similarity_source(regime.options) for regime in condition.regimes]
-    models = [(condition.recipe.model, condition.resources.weights)] if condition.recipe.pretrained else []
-    return [*models, (NAME_ENCODER, None)] if "names" in sources else models
+    """Return each pretrained model that the condition needs, with the weights that the user names for it."""
+    models = []
+    if condition.recipe.pretrained:
+        models.append((condition.recipe.model, condition.resources.weights))
+    if any(
+        REGISTRY[regime.name].similarity_source(regime.options) == "names" for regime in condition.regimes
+    ):
+        models.append((NAME_ENCODER, None))
+    return models
 
 
 def _weights_under(data: Path, model: str, given: str | None) -> Path:

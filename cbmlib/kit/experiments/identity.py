@@ -8,17 +8,16 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.arms import known_arms, named_arm, with_distinct_labels
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.design import Design, resolve_conditions
-from cbmlib.kit.experiments.results import ConditionResult, Pair, Results
+from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.store.record import ALGORITHM, PausedRecord, Record, Run
-from cbmlib.kit.store.sources import source_digest
+from cbmlib.kit.store.sources import regime_inputs
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.task_kinds import task_kind
 
@@ -45,12 +44,6 @@ def run_of(condition: Condition, seed: int, basis: Basis) -> Run:
     )
 
 
-def file_inputs(condition: Condition, files: Mapping[str, Path]) -> dict[str, str]:
-    return {
-        regime.name: source_digest(files[regime.name]) for regime in condition.regimes if regime.name in files
-    }
-
-
 def match(
     design: Design,
     records: Iterable[Record],
@@ -66,7 +59,10 @@ def match(
     begun: dict[str, Record] = {}
     by_setup = defaultdict(list)
     for record in sorted(records, key=lambda record: record.is_finished):
-        (begun if isinstance(record, PausedRecord) else ended)[record.run.key] = record
+        if isinstance(record, PausedRecord):
+            begun[record.run.key] = record
+        else:
+            ended[record.run.key] = record
         by_setup[setup_of(record.run)].append(record)
     stored = {condition: by_setup[setup_of(condition)] for condition in design.conditions}
     bases = _with_stored_bases(design, stored, known, precision_of)
@@ -90,28 +86,33 @@ def stored_results(design: Design, records: list[Record]) -> Results:
 
 def with_stored_pairs(design: Design, records: list[Record]) -> Design:
     """Add the models, data sets and arms of the user's own that were run beyond the experiment's."""
-    experiment, request = design.experiment, design.request
+    experiment, request, first = design.experiment, design.request, design.conditions[0]
+    if experiment.cases:
+        return design
     planned = {condition.pair: condition.dataset for condition in design.conditions}
     models = {*experiment.models, *(model for model, _ in planned)}
     datasets = {*experiment.datasets, *(dataset for _, dataset in planned)} & CATALOG.keys()
-    arms = [condition.arm for condition in design.conditions if condition.pair == design.conditions[0].pair]
+    arms = [condition.arm for condition in design.conditions if condition.pair == first.pair]
     # Table 2 is where other models and regimes are tried.
     open_to_all = experiment.name == "table2"
     if open_to_all and not request.own.experiment:
         names = [*request.own.arms, *(name for name in request.regime_files if name in REGISTRY)]
         arms = with_distinct_labels([*arms, *(named_arm(name, known_arms(request)) for name in names)])
-    conditions = resolve_conditions([(model, data) for (model, _), data in planned.items()], arms, request)
-    kind = design.conditions[0].kind.name
-    for model, dataset in sorted(
-        {(r.run.recipe.model, r.run.recipe.dataset) for r in records} - planned.keys()
-    ):
-        if dataset in datasets and (model in models or (open_to_all and task_kind(model).name == kind)):
-            try:
-                extra = resolve_conditions([(model, CATALOG[dataset])], arms, request)
-            except UserError:  # It was run under other settings.
-                continue
-            found = stored_results(replace(design, conditions=extra), records)
-            conditions += extra if found.records or found.paused_records else []
+
+    conditions = []
+    for (model, _), data in planned.items():
+        conditions += resolve_conditions(experiment, request, model, data, arms)
+    stored_pairs = {(record.run.recipe.model, record.run.recipe.dataset) for record in records}
+    for model, dataset in sorted(stored_pairs - planned.keys()):
+        belongs = model in models or (open_to_all and task_kind(model).name == first.kind.name)
+        if dataset not in datasets or not belongs:
+            continue
+        try:
+            extra = resolve_conditions(experiment, request, model, CATALOG[dataset], arms)
+        except UserError:  # It was run under other settings.
+            continue
+        if stored_results(replace(design, conditions=extra), records).is_begun:
+            conditions += extra
     return replace(design, conditions=conditions)
 
 
@@ -131,8 +132,15 @@ def _with_stored_bases(
     precision_of: Callable[[Condition], str] | None,
 ) -> dict[Condition, Basis]:
     def likeliest(records: list[Record], variant: Callable[[Record], Variant]) -> Variant:
-        finished = Counter(variant(record) for record in records if record.is_finished and not precision_of)
-        return variant(max(records, key=lambda record: (finished[variant(record)], record.date)))
+        """A command takes the latest variant. The report takes the one that got furthest."""
+        if precision_of:
+            return variant(max(records, key=lambda record: record.date))
+        finished = Counter(variant(record) for record in records if record.is_finished)
+
+        def progress(record: Record) -> tuple[int, int, str]:
+            return finished[variant(record)], len(record.history), record.date
+
+        return variant(max(records, key=progress))
 
     def column(condition: Condition) -> Hashable:
         # Arms of one column may be stored at another size or precision, and then have another basis.
@@ -147,9 +155,11 @@ def _with_stored_bases(
 
     candidates: dict[Condition, list[Record]] = {}
     columns: dict[Hashable, list[Record]] = defaultdict(list)
-    for condition in (condition for condition in design.conditions if condition not in known):
+    for condition in design.conditions:
+        if condition in known:
+            continue
         precision = precision_of(condition) if precision_of else condition.resources.precision
-        files = file_inputs(condition, design.request.regime_files).items()
+        files = regime_inputs(condition.regimes, design.request.regime_files).items()
         candidates[condition] = [
             record
             for record in stored[condition]
@@ -163,36 +173,38 @@ def _with_stored_bases(
 
     bases = dict(known)
     for condition, found in candidates.items():
-        if found := [record for record in found if _basis(record).shared == shared[column(condition)]]:
-            inputs = likeliest(found, lambda record: tuple(sorted(record.run.inputs.items())))
-            bases[condition] = Basis(found[0].run.precision, dict(inputs))
+        agreeing = [record for record in found if _basis(record).shared == shared[column(condition)]]
+        if agreeing:
+            inputs = likeliest(agreeing, lambda record: tuple(sorted(record.run.inputs.items())))
+            bases[condition] = Basis(agreeing[0].run.precision, dict(inputs))
     return bases
 
 
 def _left_out(
     conditions: list[ConditionResult], records: Iterable[Record], bases: Mapping[Condition, Basis]
 ) -> dict[str, int]:
+    """Count the finished runs of these models, data sets and regimes that no condition shows, by cause."""
     shown = {key for result in conditions for key in result.keys.values()}
     by_setup = {setup_of(result.condition): result.condition for result in conditions}
-    kinds: set[tuple[Pair, tuple[str, ...]]] = {
-        (r.condition.pair, r.condition.arm.regimes) for r in conditions
-    }
+    subjects = {(*result.condition.pair, result.condition.arm.regimes) for result in conditions}
     counts: Counter[str] = Counter()
-    for run in (record.run for record in records if record.is_finished and record.run.key not in shown):
-        if ((run.recipe.model, run.recipe.dataset), tuple(r.name for r in run.regimes)) not in kinds:
-            continue
-        condition = by_setup.get(setup_of(run))
-        basis = bases.get(condition) if condition else None
-        if condition is None:
-            counts["other settings"] += 1
-        elif run.algorithm != ALGORITHM:
-            counts["another version of the algorithm"] += 1
-        elif run.precision != (
-            basis.precision if basis else condition.resources.precision.replace("auto", run.precision)
-        ):
-            counts["another precision"] += 1
-        elif basis and run.inputs == basis.inputs:
-            counts["other seeds"] += 1
-        else:
-            counts["other data, weights or regime files"] += 1
+    for record in records:
+        run = record.run
+        subject = run.recipe.model, run.recipe.dataset, tuple(regime.name for regime in run.regimes)
+        if record.is_finished and run.key not in shown and subject in subjects:
+            condition = by_setup.get(setup_of(run))
+            counts[
+                _what_differs(run, condition, bases.get(condition)) if condition else "other settings"
+            ] += 1
     return dict(sorted(counts.items()))
+
+
+def _what_differs(run: Run, condition: Condition, basis: Basis | None) -> str:
+    if run.algorithm != ALGORITHM:
+        return "another version of the algorithm"
+    precision = basis.precision if basis else condition.resources.precision
+    if precision not in ("auto", run.precision):
+        return "another precision"
+    if basis and run.inputs == basis.inputs:
+        return "other seeds"
+    return "other data, weights or regime files"

@@ -7,22 +7,28 @@ from typing import Any, Literal, TypeVar, cast
 
 import torch
 
+from cbmlib.kit.data.catalog import count_samples, is_present
 from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.detection.dataset import DetectionSet
+from cbmlib.kit.detection.dataset import DetectionSet, count_detection_samples
 from cbmlib.kit.executors.hardware import supports_bf16
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.class_similarity import similarity_file
 from cbmlib.kit.experiments.condition import Condition
-from cbmlib.kit.experiments.identity import Basis, file_inputs, run_of
+from cbmlib.kit.experiments.identity import Basis, run_of
+from cbmlib.kit.experiments.idle import check_similarity
 from cbmlib.kit.experiments.request import Request, cache_folder
 from cbmlib.kit.experiments.sparse_data import erasure_warning
 from cbmlib.kit.models.weights import find_weights, weights_digest
 from cbmlib.kit.regimes import REGISTRY
+from cbmlib.kit.store.sources import regime_inputs
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.clock import until
 from cbmlib.kit.support.errors import UserError
 
 Found = TypeVar("Found")
+
+# Every other resource bears on how the data is read.
+_NOT_OF_THE_DATA = {"device", "precision", "compile", "threads", "weights", "similarity_file", "tensorboard"}
 
 
 def prepare_dataset(condition: Condition, data: Path, cache: Path) -> Dataset | DetectionSet:
@@ -31,11 +37,6 @@ def prepare_dataset(condition: Condition, data: Path, cache: Path) -> Dataset | 
         condition.dataset, condition.recipe, condition.resources, data, cache
     )
     return dataset
-
-
-def check_regimes(condition: Condition) -> None:
-    """Build the regimes once, so that options which do not fit stop the command early."""
-    condition.build_regimes()
 
 
 def run_title(condition: Condition, seed: int) -> str:
@@ -61,11 +62,31 @@ class Inputs:
 
         return self._once(_stored_form(condition), prepare)
 
+    def prepared(self, condition: Condition) -> Dataset | DetectionSet | None:
+        """Return the condition's data if it has been read already."""
+        found = self._found.get(_stored_form(condition))
+        return None if isinstance(found, UserError) else found
+
     def size(self, condition: Condition) -> tuple[int, int] | None:
-        """Return the count of training and test samples, if the data has been prepared."""
-        found: Any = self._found.get(_stored_form(condition))
-        ready = found is not None and not isinstance(found, UserError)
-        return (found.count("train"), found.count("test")) if ready else None
+        """Return the count of training and test samples, from the data or from a listing of its files."""
+        if dataset := self.prepared(condition):
+            return dataset.count("train"), dataset.count("test")
+        entry, data = condition.dataset, self.request.data_folder
+        has_a_known_size = bool(entry.size[1])
+        if has_a_known_size or not self.request.dry_run or not is_present(entry, data):
+            return None
+        count = count_detection_samples if entry.kind == "detection" else count_samples
+        name = "size", _stored_form(condition)
+        return self._once(name, lambda: count(entry, condition.recipe, condition.resources, data))
+
+    def check_weights(self, condition: Condition) -> None:
+        """Refuse pretrained weights that do not load whole. It builds the model, so cached runs skip it."""
+        recipe = condition.recipe
+        if recipe.pretrained:
+            from cbmlib.kit.models.checking import check_weights
+
+            weights = self._weights(condition)
+            self._once(("loads", recipe.model, recipe.side, weights), lambda: check_weights(recipe, weights))
 
     def forget_errors(self) -> None:
         """Look again for what could not be had: the user may have supplied it."""
@@ -84,7 +105,9 @@ class Inputs:
     def precision(self, condition: Condition) -> Literal["fp32", "bf16"]:
         if condition.resources.precision != "auto":
             return condition.resources.precision
-        return "bf16" if self.device(condition) == "cuda" and (self.remote_gpu or supports_bf16()) else "fp32"
+        if self.device(condition) == "cuda" and (self.remote_gpu or supports_bf16()):
+            return "bf16"
+        return "fp32"
 
     def jobs(self, condition: Condition) -> list[Job]:
         return list(self.jobs_by_seed(condition).values())
@@ -94,14 +117,19 @@ class Inputs:
             self._jobs[condition] = self._make_jobs(condition)
         return self._jobs[condition]
 
+    def _weights(self, condition: Condition) -> Path:
+        model, given = condition.recipe.model, condition.resources.weights
+        return self._once(
+            (model, given), lambda: find_weights(model, self.request.weights_home, given).absolute()
+        )
+
     def _make_jobs(self, condition: Condition) -> dict[int, Job]:
-        request, resources, device = self.request, condition.resources, self.device(condition)
-        data, model, files = request.data_folder, condition.recipe.model, request.regime_files
-        inputs, weights, matrix = file_inputs(condition, files), None, None
+        request, resources, files = self.request, condition.resources, self.request.regime_files
+        device = self.device(condition)
+        inputs = regime_inputs(condition.regimes, files)
+        weights = matrix = None
         if condition.recipe.pretrained:
-            weights = self._once(
-                (model, resources.weights), lambda: find_weights(model, data, resources.weights).absolute()
-            )
+            weights = self._weights(condition)
             inputs["weights"] = weights_digest(weights)
         dataset = self.dataset(condition)
         if isinstance(dataset, Dataset) and (warning := erasure_warning(condition, dataset)):
@@ -109,11 +137,13 @@ class Inputs:
         for regime in condition.regimes:
             if source := REGISTRY[regime.name].similarity_source(regime.options):
                 with until(request.deadline):
-                    matrix, inputs["similarity"] = similarity_file(source, condition, dataset, data)
-        basis = self.bases[condition] = Basis(
-            self.precision(condition), {"data": dataset.fingerprint} | inputs
-        )
-        store, models, curves = (request.output / name for name in ("runs", "models", "tensorboard"))
+                    matrix, inputs["similarity"] = similarity_file(
+                        source, condition, dataset, request.weights_home
+                    )
+                check_similarity(matrix, condition, request)
+        basis = Basis(self.precision(condition), {"data": dataset.fingerprint} | inputs)
+        self.bases[condition] = basis
+        curves = request.profile_folder / "tensorboard"
         jobs = {}
         for seed in condition.seeds or request.seeds:
             run, title = run_of(condition, seed, basis), run_title(condition, seed)
@@ -121,7 +151,7 @@ class Inputs:
                 run=run,
                 title=title,
                 profile=request.profile.name,
-                store=store,
+                store=request.runs_folder,
                 data=dataset.folder,
                 device=device,
                 compile=device == "cuda" if resources.compile is None else resources.compile,
@@ -131,7 +161,7 @@ class Inputs:
                 regime_files=tuple(files[r.name] for r in condition.regimes if r.name in files),
                 deadline=request.deadline,
                 until_epoch=request.until_epoch,
-                model_file=models / f"{run.key}.safetensors" if request.keep_models else None,
+                model_file=request.model_file(run.key) if request.keep_models else None,
                 curves=curves / f"{_as_file_name(title)}-{run.key[:8]}" if resources.tensorboard else None,
             )
         return jobs
@@ -149,13 +179,12 @@ class Inputs:
 
 
 def _stored_form(condition: Condition) -> object:
-    entry, recipe, resources = condition.dataset, condition.recipe, condition.resources
-    size = (
-        (recipe.volume_shape, recipe.volume_fit)
-        if entry.kind == "volumes"
-        else entry.stored_side(recipe.side)
-    )
-    return entry, size, resources.skip_unreadable, resources.encoding
+    """Return all that decides how the condition's data is decoded."""
+    entry, recipe = condition.dataset, condition.recipe
+    reading = condition.resources.model_dump_json(exclude=_NOT_OF_THE_DATA)
+    if entry.kind == "volumes":
+        return entry, reading, recipe.volume_shape, recipe.volume_fit, recipe.volume_spacing
+    return entry, reading, entry.stored_side(recipe.side)
 
 
 def _as_file_name(title: str) -> str:

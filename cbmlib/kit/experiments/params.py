@@ -25,11 +25,10 @@ class Rule(Settings):
     datasets: tuple[str, ...] = ()
     set: Tree
 
-    def matches(self, model_tags: Iterable[str], dataset_tags: Iterable[str]) -> bool:
-        wanted_and_found = ((self.models, model_tags), (self.datasets, dataset_tags))
-        return all(
-            not wanted or {name.lower() for name in wanted} & {*found} for wanted, found in wanted_and_found
-        )
+    def matches(self, model_tags: list[str], dataset_tags: list[str]) -> bool:
+        fits_model = not self.models or any(name.lower() in model_tags for name in self.models)
+        fits_data = not self.datasets or any(name.lower() in dataset_tags for name in self.datasets)
+        return fits_model and fits_data
 
 
 class Arm(Settings):
@@ -53,12 +52,31 @@ class Sweep(Settings):
     set: Tree = {}
 
 
+class Case(Settings):
+    """One model and data set with arms of its own, of which the last has an aim to meet."""
+
+    label: str
+    model: str
+    dataset: str
+    arms: tuple[str, ...]
+    against: str  # the arm that the aim is measured against
+    metric: str = "accuracy"
+    # How far the mean may fall below that arm's. None asks for an interval above zero.
+    margin: float | None = None
+    profiles: tuple[str, ...] = ()  # the only ones that run it, if any are named
+
+
 class Experiment(Settings):
+    """Every arm on every model and data set, or only as `cases` combine them."""
+
     name: str
     title: str
     models: tuple[str, ...] = ()
     datasets: tuple[str, ...] = ()
     arms: tuple[str, ...] = ()
+    cases: tuple[Case, ...] = ()
+    seeds: tuple[NonNegativeInt, ...] = ()  # in place of plan.yaml's, unless the profile has fewer
+    keep_models: bool = False
     sweep: Sweep | None = None
     search: dict[str, tuple[int | float, ...]] = {}
     metrics: tuple[str, ...] = ("accuracy",)
@@ -77,6 +95,7 @@ class Claim(Settings):
     models: tuple[str, ...] = ()  # patterns such as vit*; other models and data say nothing of the claim
     datasets: tuple[str, ...] = ()
     metric: str | None = None  # the experiment's first, unless named
+    finding: str = ""  # a few words that put it into the plot of the main findings
 
 
 class PlannedSeeds(Settings):
@@ -108,10 +127,9 @@ def _parsed(path: Path, content: bytes) -> Tree:
 
 
 def load_profile(name: str) -> Profile:
-    names = kit_names("params/profiles", ".yaml")
-    if name.strip().lower() not in names:
+    name, names = name.strip().lower(), kit_names("params/profiles", ".yaml")
+    if name not in names:
         raise unknown("profile", name, names)
-    name = name.strip().lower()
     path = kit_file(f"params/profiles/{name}.yaml")
     values = read_params(path)
     return Profile.parse(values | {"name": name, "rules": _rules(values, str(path))}, str(path))
@@ -144,10 +162,11 @@ def load_named(kind: type[Section], stem: str) -> dict[str, Section]:
 
 
 def parse_named(kind: type[Section], sections: object, where: str) -> dict[str, Section]:
-    return {
-        str(name): kind.parse({"name": str(name), **_section(values, name, where)}, f"{where}, {name}")
-        for name, values in _section(sections, f"each {kind.__name__.lower()}", where).items()
-    }
+    parsed = {}
+    for name, values in _section(sections, f"each {kind.__name__.lower()}", where).items():
+        named = {"name": str(name)} | _section(values, name, where)
+        parsed[str(name)] = kind.parse(named, f"{where}, {name}")
+    return parsed
 
 
 def load_planned_seeds(profile: str) -> list[PlannedSeeds]:
@@ -160,7 +179,10 @@ def dotted(tree: Mapping[str, Any]) -> Tree:
     """Return `tree` with its sections turned into names such as `cbm.grid`."""
     flat: Tree = {}
     for name, value in nested(tree).items():
-        flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
+        if isinstance(value, dict):
+            flat |= {f"{name}.{option}": inner for option, inner in value.items()}
+        else:
+            flat[name] = value
     return flat
 
 
@@ -173,7 +195,8 @@ def nested(values: Mapping[str, Any], where: str = "") -> Tree:
             tree[head] = value
             continue
         section = _section(tree.setdefault(head, {}), head, where)
-        for name, inner in ({tail: value} if tail else value).items():
+        options = {tail: value} if tail else value
+        for name, inner in options.items():
             if str(name).lower() in section:
                 raise UserError(f"{where}: '{head}.{name}' is given twice; keep one")
             section[str(name).lower()] = inner
@@ -185,7 +208,10 @@ def merged(trees: Iterable[Mapping[str, Any]]) -> Tree:
     total: Tree = {}
     for tree in trees:
         for name, value in nested(tree).items():
-            total[name] = total.get(name, {}) | value if isinstance(value, dict) else value
+            if isinstance(value, dict):
+                total[name] = total.get(name, {}) | value
+            else:
+                total[name] = value
     return total
 
 
@@ -197,8 +223,10 @@ def check_tree(values: Mapping[str, Any], where: str) -> Tree:
             REGISTRY[name].Options.parse(_section(value, name, where), where, f"{name}.")
         elif name in ("model", "dataset"):
             raise unknown("setting", name, ["models", "datasets"], where)
-        elif name in Recipe.model_fields or name in Resources.model_fields:
-            (Recipe if name in Recipe.model_fields else Resources).parse({name: value}, where)
+        elif name in Recipe.model_fields:
+            Recipe.parse({name: value}, where)
+        elif name in Resources.model_fields:
+            Resources.parse({name: value}, where)
         else:
             shown = f"{name}.{next(iter(value))}" if isinstance(value, dict) and value else name
             raise unknown("setting", shown, setting_names(), where)

@@ -1,9 +1,9 @@
 """A command's runs in the order in which they are trained, each with its state and its cost."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from pathlib import Path
 from typing import Literal
 
 from cbmlib.kit.executors.hardware import processor_has_bf16
@@ -56,42 +56,52 @@ def make_plan(
     seed; then the other arms, seed by seed. Runs that seem finished come last, to be checked.
     """
     timings, checkpoints = Timings(records), store.checkpoints()
-    runs: dict[object, PlannedRun] = {}
-    leading = set()
+    runs: dict[Hashable, PlannedRun] = {}
+    leading: set[Hashable] = set()
     for results, inputs in experiments:
-        until = results.design.request.until_epoch
         for result in results.conditions:
-            condition, setup = (
-                result.condition,
-                (setup_of(result.condition), inputs.precision(result.condition)),
-            )
-            last = min(condition.recipe.epochs, until or condition.recipe.epochs)
-            seconds = None
-            for seed in result.runs:
-                key, state = result.keys.get(seed, ""), _state(result, seed)
-                begun = state != "finished" and key in checkpoints
-                saved = len(checkpoint_history(checkpoints[key], key)) if begun else 0
-                shown = len(result.paused[seed].history) if seed in result.paused else 0
-                left = 0 if state == "finished" or shown >= last else max(last - saved, 0)
-                seconds = seconds or (_epoch_seconds(condition, inputs, timings) if left else None)
-                run = PlannedRun(condition, seed, inputs, key, state, saved, left, *(seconds or (0, False)))
-                run = runs.setdefault((setup, seed), run)
-                if (
-                    condition.arm.name in (condition.arm.baseline, "cbm")
-                    or condition.arm.published_as == "cbm"
-                ):
-                    leading.add(id(run))
+            setup = setup_of(result.condition), inputs.precision(result.condition)
+            for run in _planned_runs(result, inputs, timings, checkpoints):
+                runs.setdefault((setup, run.seed), run)
+                if _leads(result.condition):
+                    leading.add((setup, run.seed))
 
-    costs = defaultdict(list)
-    for run in (run for run in runs.values() if run.epochs_left):
-        costs[run.column].append(run.epoch_seconds * run.condition.recipe.epochs)
-    ranks = dict(zip(sorted(costs, key=lambda column: min(costs[column])), count()))
+    run_seconds = defaultdict(list)
+    for run in runs.values():
+        if run.epochs_left:
+            run_seconds[run.column].append(run.epoch_seconds * run.condition.recipe.epochs)
+    cheapest_first = sorted(run_seconds, key=lambda column: min(run_seconds[column]))
+    ranks = {column: rank for rank, column in enumerate(cheapest_first)}
 
-    def place(run: PlannedRun) -> tuple[int, ...]:
-        column, rival = ranks.get(run.column, 0), id(run) not in leading
-        return not run.epochs_left, not run.epochs_saved, column, rival, run.seed
+    def place(name: Hashable) -> tuple[int, ...]:
+        run = runs[name]
+        is_settled, is_new, is_rival = not run.epochs_left, not run.epochs_saved, name not in leading
+        return is_settled, is_new, ranks.get(run.column, 0), is_rival, run.seed
 
-    return sorted(runs.values(), key=place)
+    return [runs[name] for name in sorted(runs, key=place)]
+
+
+def _planned_runs(
+    result: ConditionResult, inputs: Inputs, timings: Timings, checkpoints: Mapping[str, Path]
+) -> Iterator[PlannedRun]:
+    condition = result.condition
+    last_epoch = min(condition.recipe.epochs, inputs.request.until_epoch or condition.recipe.epochs)
+    seconds, measured = 0.0, False
+    for seed in result.runs:
+        key, state = result.keys.get(seed, ""), _state(result, seed)
+        saved = left = 0
+        if state != "finished":
+            saved = len(checkpoint_history(checkpoints[key], key)) if key in checkpoints else 0
+            recorded = len(result.paused[seed].history) if seed in result.paused else 0
+            left = 0 if recorded >= last_epoch else max(last_epoch - saved, 0)
+        if left and not seconds:
+            seconds, measured = _epoch_seconds(condition, inputs, timings)
+        yield PlannedRun(condition, seed, inputs, key, state, saved, left, seconds, measured)
+
+
+def _leads(condition: Condition) -> bool:
+    arm = condition.arm
+    return arm.name in (arm.baseline, "cbm") or arm.published_as == "cbm"
 
 
 def seconds_left(durations: Iterable[float], workers: int) -> float:
@@ -101,16 +111,23 @@ def seconds_left(durations: Iterable[float], workers: int) -> float:
 
 
 def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | None) -> list[str]:
-    states, waiting = Counter(run.state for run in plan), [run for run in plan if run.epochs_left]
-    cached = states["finished"]
-    line = f"Plan: {len(plan)} run{'s' * (len(plan) != 1)}, {cached} cached, {len(plan) - cached} missing"
-    line += f" ({states['paused']} of them paused)" if states["paused"] else ""
+    states = Counter(run.state for run in plan)
+    runs = "1 run" if len(plan) == 1 else f"{len(plan)} runs"
+    line = f"Plan: {runs}, {states['finished']} cached, {len(plan) - states['finished']} missing"
+    if states["paused"]:
+        line += f" ({states['paused']} of them paused)"
+    waiting = [run for run in plan if run.epochs_left]
     if not waiting:
         return [line]
-    first, needed = waiting[0], seconds_left((run.seconds_left for run in waiting), workers)
-    device, basis = first.inputs.device(first.condition), "assumed speeds"
-    if any(run.measured for run in waiting):
-        basis = "measured epochs" + ("" if all(run.measured for run in waiting) else " and assumed speeds")
+    first = waiting[0]
+    device = first.inputs.device(first.condition)
+    needed = seconds_left((run.seconds_left for run in waiting), workers)
+    if all(run.measured for run in waiting):
+        basis = "measured epochs"
+    elif any(run.measured for run in waiting):
+        basis = "measured epochs and assumed speeds"
+    else:
+        basis = "assumed speeds"
     lines = [f"{line}; estimated time {duration(needed)} with {workers} worker(s) on {device}, from {basis}"]
     if time_limit is not None and time_limit < needed:
         lines.append(f"It stops in {duration(max(time_limit, 0))}; the same command goes on from there.")

@@ -1,6 +1,5 @@
 """What the user asks for, from flags, Make variables, notebook parameters or a params file."""
 
-import json
 import math
 import os
 import re
@@ -13,6 +12,7 @@ from typing import Any
 
 import torch
 
+from cbmlib.kit.experiments.named_data import is_a_data_set
 from cbmlib.kit.experiments.own import Own, arm_name, take_own
 from cbmlib.kit.experiments.params import Profile, Tree, check_tree, dotted, load_profile, merged
 from cbmlib.kit.support.errors import UserError, unknown
@@ -21,9 +21,8 @@ from cbmlib.kit.support.text import parse_yaml, read_yaml
 
 EXECUTORS = ("local", "slurm")
 MAX_SEEDS, MAX_SEED, MAX_SWEEP_POINTS = 10_000, 2**32 - 1, 1000
-# `cbm run` hands these over in the environment, so that they reach notebooks copied before they existed.
-COMMAND_OPTIONS = "CBM_COMMAND_OPTIONS"
-_LISTS = ("models", "datasets", "regimes", "seeds")
+# `cbm run` tells its kernel when it began, since a time limit counts from there.
+CLOCK_STARTED = "CBM_CLOCK_STARTED"
 
 Names = str | int | Iterable[Any] | None
 
@@ -46,23 +45,51 @@ class Request:
     until_epoch: int | None = None
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     search: bool = False
-    winners: tuple[str, ...] = ()  # the only points of the sweep that are kept
     baseline: str | None = None
     keep_models: bool = False
+    dry_run: bool = False
     seeds_named: bool = False
-    stand_ins_for: tuple[str, ...] = ()  # of `models` and `datasets`, those that the profile may replace
     own: Own = field(default_factory=Own)
+
+    # The rest is set by the kit, and not by the user.
+    data_is_a_set: bool = False  # and not a folder in which data sets are looked for
+    is_trial: bool = False  # its runs are the ones that a search tries
+    winners: tuple[str, ...] = ()  # after a search, the only points of the sweep that are kept
+    keeps_apart: bool = False  # its tables must not replace committed ones
 
     @property
     def data_folder(self) -> Path:
-        """Return the folder under which known data sets and weights are looked for."""
+        """The folder under which data sets are looked for by name."""
         if self.data is None:
             return project_folder() / "data"
         return self.data.parent if self.data.is_file() else self.data
 
     @property
-    def output(self) -> Path:
+    def weights_home(self) -> Path:
+        """The folder that holds `weights/`. Nothing is put into a data set, or beside one."""
+        if self.data_is_a_set and not (self.data_folder / "weights").is_dir():
+            return project_folder() / "data"
+        return self.data_folder
+
+    @property
+    def profile_folder(self) -> Path:
         return self.results / self.profile.name
+
+    @property
+    def runs_folder(self) -> Path:
+        return self.profile_folder / "runs"
+
+    @property
+    def models_folder(self) -> Path:
+        return self.profile_folder / "models"
+
+    @property
+    def output(self) -> Path:
+        """The folder of the tables and plots."""
+        return self.profile_folder / "own" if self.keeps_apart else self.profile_folder
+
+    def model_file(self, key: str) -> Path:
+        return self.models_folder / f"{key}.safetensors"
 
 
 def cache_folder(results: Path) -> Path:
@@ -73,9 +100,9 @@ def default_profile(executor: str | None = None) -> tuple[str, str]:
     """Return the profile to take when none is named, and why."""
     if (executor or "").lower() == "slurm":
         return "paper", "the runs go to a cluster"
-    return (
-        ("paper", "a CUDA GPU was found") if torch.cuda.is_available() else ("demo", "no CUDA GPU was found")
-    )
+    if torch.cuda.is_available():
+        return "paper", "a CUDA GPU was found"
+    return "demo", "no CUDA GPU was found"
 
 
 def make_request(
@@ -98,54 +125,80 @@ def make_request(
     search: bool = False,
     baseline: str | None = None,
     keep_models: bool = False,
+    skip_unreadable: bool = False,
+    dry_run: bool = False,
 ) -> Request:
     """Check everything that can be checked without data. An argument outranks the params file."""
-    command = json.loads(os.environ.get(COMMAND_OPTIONS, "{}"))
-    hours, until_epoch = command.get("hours", hours), command.get("until_epoch", until_epoch)
-    sweep, baseline = command.get("sweep", sweep), command.get("baseline", baseline)
-    search, keep_models = command.get("search", search), command.get("keep_models", keep_models)
-
-    files: dict[str, Path] = {}
-    from_file = read_yaml(_path(params)) if params else {}
-    own = take_own(from_file, _path(params), files) if params else Own()
-    in_file = {name: from_file.pop(name, None) for name in (*_LISTS, "sweep", "baseline")}
-    given = dict(zip(_LISTS, (models, datasets, regimes, seeds), strict=True))
-    lists = {name: _names(name, in_file[name] if _is_blank(given[name]) else given[name]) for name in _LISTS}
-    arms = [arm_name(item, project_folder(), files) for item in lists["regimes"]]
-    baseline = baseline or in_file["baseline"]
-
-    typed = parse_settings(settings) if isinstance(settings, str) else settings or {}
-    if not isinstance(typed, Mapping):
-        raise UserError(f"SET takes text such as 'epochs=10 cbm.grid=8', or a dict, got {settings!r}")
+    _check_switches(
+        force=force, search=search, keep_models=keep_models, skip_unreadable=skip_unreadable, dry_run=dry_run
+    )
     executor = str(executor or "local").strip().lower()
     if executor not in EXECUTORS:
         raise unknown("executor", executor, EXECUTORS)
-    for name, switch in (("force", force), ("search", search), ("keep_models", keep_models)):
-        if not isinstance(switch, bool):
-            raise UserError(f"{name} should be True or False, got {switch!r}")
-    chosen = load_profile(str(profile or default_profile(executor)[0]))
+    chosen_profile = load_profile(str(profile or default_profile(executor)[0]))
+    data_path = _path(data) if data else None
+    results_path = _path(results or "results")
+
+    regime_files: dict[str, Path] = {}
+    from_file: Tree = {}
+    own = Own()
+    if params:
+        from_file = read_yaml(_path(params))
+        own = take_own(from_file, _path(params), regime_files, results_path / chosen_profile.name)
+
+    def given_or_in_file(name: str, given: Any) -> Any:
+        in_file = from_file.pop(name, None)  # What remains of the file are settings.
+        return in_file if _is_blank(given) else given
+
+    model_names = _names("MODELS", given_or_in_file("models", models))
+    dataset_names = _names("DATASETS", given_or_in_file("datasets", datasets))
+    regime_names = _names("REGIMES", given_or_in_file("regimes", regimes))
+    named_seeds = _seeds(_names("SEEDS", given_or_in_file("seeds", seeds)))
+    sweep = given_or_in_file("sweep", sweep)
+    baseline = given_or_in_file("baseline", baseline)
+    arms = [arm_name(item, project_folder(), regime_files) for item in regime_names]
+
+    all_settings = merged([check_tree(from_file, str(params)), check_tree(_typed(settings), "SET")])
+    if skip_unreadable:
+        all_settings["skip_unreadable"] = True
+    started = float(os.environ.get(CLOCK_STARTED) or time.time())
     return Request(
-        profile=chosen,
-        data=_path(data) if data else None,
-        results=_path(results or "results"),
-        models=list(dict.fromkeys(name.lower() for name in lists["models"])),
-        datasets=lists["datasets"],
+        profile=chosen_profile,
+        data=data_path,
+        results=results_path,
+        models=list(dict.fromkeys(name.lower() for name in model_names)),
+        datasets=dataset_names,
         regimes=list(dict.fromkeys(arms)),
-        seeds=_seeds(lists["seeds"]) or list(chosen.seeds),
-        settings=merged([check_tree(from_file, str(params)), check_tree(typed, "SET")]),
-        regime_files=files,
+        seeds=named_seeds or list(chosen_profile.seeds),
+        settings=all_settings,
+        regime_files=regime_files,
         jobs=None if _is_blank(jobs) else _whole_number("JOBS", jobs, 1),
         executor=executor,
         force=force,
-        deadline=None if _is_blank(hours) else command.get("started", time.time()) + _seconds(hours),
+        deadline=None if _is_blank(hours) else started + _seconds(hours),
         until_epoch=None if _is_blank(until_epoch) else _whole_number("UNTIL_EPOCH", until_epoch, 1),
-        sweep=_sweep(sweep or in_file["sweep"] or {}),
+        sweep=_sweep(sweep or {}),
         search=search,
-        baseline=arm_name(str(baseline), project_folder(), files) if baseline else None,
+        baseline=arm_name(str(baseline), project_folder(), regime_files) if baseline else None,
         keep_models=keep_models,
-        seeds_named=bool(lists["seeds"]),
+        dry_run=dry_run,
+        seeds_named=bool(named_seeds),
         own=own,
+        data_is_a_set=data_path is not None and is_a_data_set(data_path, results_path),
     )
+
+
+def _check_switches(**switches: object) -> None:
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise UserError(f"{name} should be True or False, got {value!r}")
+
+
+def _typed(settings: object) -> Mapping[str, Any]:
+    typed = parse_settings(settings) if isinstance(settings, str) else settings or {}
+    if not isinstance(typed, Mapping):
+        raise UserError(f"SET takes text such as 'epochs=10 cbm.grid=8', or a dict, got {settings!r}")
+    return typed
 
 
 def parse_settings(text: str) -> Tree:
@@ -166,16 +219,17 @@ def _assignments(text: str, variable: str) -> dict[str, str]:
 
 def _sweep(given: object) -> dict[str, list[Any]]:
     if isinstance(given, str):
-        given = {n: parse_yaml(f"[{text}]", f"SWEEP {n}") for n, text in _assignments(given, "SWEEP").items()}
+        texts = _assignments(given, "SWEEP")
+        given = {name: parse_yaml(f"[{text}]", f"SWEEP {name}") for name, text in texts.items()}
     if not isinstance(given, Mapping):
         raise UserError(f"SWEEP takes text such as 'cbm.grid=2,4,8', or a dict of lists, got {given!r}")
     sweep: dict[str, list[Any]] = {}
     for name, values in dotted(given).items():
-        listed = [] if isinstance(values, str) or not isinstance(values, Iterable) else values
-        listed = list(islice(listed, MAX_SWEEP_POINTS + 1))
+        is_a_list = isinstance(values, Iterable) and not isinstance(values, str)
+        listed = list(islice(values, MAX_SWEEP_POINTS + 1)) if is_a_list else []
         if not listed:
             raise UserError(f"SWEEP: {name} needs a list of values, as in cbm.grid=2,4,8")
-        sweep[name] = list({repr(value): value for value in listed}.values())
+        sweep[name] = list({repr(value): value for value in listed}.values())  # each value once
     if math.prod(map(len, sweep.values())) > MAX_SWEEP_POINTS:
         raise UserError(f"SWEEP has more than the limit of {MAX_SWEEP_POINTS:,} points; give fewer values")
     for name, values in sweep.items():
@@ -188,7 +242,8 @@ def _seeds(items: list[str]) -> list[int]:
     seeds: dict[int, None] = {}
     for item in items:
         ends = re.fullmatch(r"(\d+)\s*(?:-|\.\.)\s*(\d+)", item)
-        first, last = (_whole_number("SEEDS", end, 0) for end in (ends.groups() if ends else (item, item)))
+        first = _whole_number("SEEDS", ends[1] if ends else item, 0)
+        last = _whole_number("SEEDS", ends[2] if ends else item, 0)
         if not first <= last <= MAX_SEED:
             raise UserError(
                 f"SEEDS takes numbers up to {MAX_SEED:,} and rising ranges such as 0-4, got '{item}'"
@@ -217,12 +272,14 @@ def _is_blank(value: object) -> bool:
 
 
 def _names(variable: str, value: Names) -> list[str]:
+    if value is None:
+        return []
     if isinstance(value, str) or not isinstance(value, Iterable):
-        value = [] if value is None else str(value).split(",")
-    items = list(islice(value, MAX_SEEDS + 1))
+        value = str(value).split(",")
+    items = [str(item).strip() for item in islice(value, MAX_SEEDS + 1)]
     if len(items) > MAX_SEEDS:
-        raise UserError(f"{variable.upper()} has more than the limit of {MAX_SEEDS:,} items; give fewer")
-    return [name for item in items if (name := str(item).strip())]
+        raise UserError(f"{variable} has more than the limit of {MAX_SEEDS:,} items; give fewer")
+    return [item for item in items if item]
 
 
 def _whole_number(name: str, value: object, low: int) -> int:

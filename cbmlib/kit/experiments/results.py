@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class ConditionResult:
     paused: dict[int, Record] = field(default_factory=dict)  # begun, and neither finished nor failed
     keys: dict[int, str] = field(default_factory=dict)  # empty while the inputs are unknown
     unavailable: str = ""  # which data or weights its missing runs lack, and how to get them
+    sample: Path | None = None  # a file of the user's data, for an example of predicting
 
     @property
     def finished(self) -> dict[int, Record]:
@@ -33,6 +35,10 @@ class ConditionResult:
         return {
             seed: record.error for seed, record in self.runs.items() if record and record.error is not None
         }
+
+    @property
+    def diverged(self) -> bool:
+        return any(error.startswith("diverged") for error in self.errors.values())
 
     @property
     def status(self) -> str:
@@ -51,12 +57,11 @@ class ConditionResult:
 
     def values_at(self, epoch: int, metric: str) -> dict[int, float]:
         """Return the score after `epoch`, counted from 1, of each paused or finished run that has one."""
-        return {
-            seed: entry[metric]
-            for seed, record in sorted((self.finished | self.paused).items())
-            for entry in record.history[epoch - 1 : epoch]
-            if metric in entry
-        }
+        values = {}
+        for seed, record in sorted((self.finished | self.paused).items()):
+            if len(record.history) >= epoch and metric in record.history[epoch - 1]:
+                values[seed] = record.history[epoch - 1][metric]
+        return values
 
 
 def has_unequal_classes(record: Record | None) -> bool:
@@ -69,8 +74,11 @@ def has_unequal_classes(record: Record | None) -> bool:
 
 def last_common_epoch(records: Iterable[Record], metric: str) -> int | None:
     """Return the last epoch at which each of `records` was scored, passing over those never scored."""
-    scored = [{int(e["epoch"]) for e in record.history if metric in e} for record in records]
-    return max(set.intersection(*filter(None, scored)), default=None) if any(scored) else None
+    scored = []
+    for record in records:
+        if epochs := {int(entry["epoch"]) for entry in record.history if metric in entry}:
+            scored.append(epochs)
+    return max(set.intersection(*scored), default=None) if scored else None
 
 
 @dataclass(frozen=True)
@@ -90,12 +98,22 @@ class Results:
         return [record for result in self.conditions for record in result.paused.values()]
 
     @property
+    def is_begun(self) -> bool:
+        return bool(self.records or self.paused_records)
+
+    @property
     def metrics(self) -> list[str]:
         """Return the experiment's metrics; those for two classes only if some run has two."""
-        binary = any(len(record.classes) == 2 for record in self.records)
-        return [
-            m for m in self.design.experiment.metrics if binary or m not in ("sensitivity", "specificity")
-        ]
+        metrics = list(self.design.experiment.metrics)
+        if any(len(record.classes) == 2 for record in self.records):
+            return metrics
+        return [name for name in metrics if name not in ("sensitivity", "specificity")] or ["accuracy"]
+
+    @property
+    def model_files(self) -> list[Path]:
+        """The kept models of the finished runs, arm by arm and seed by seed."""
+        files = [self.design.request.model_file(record.run.key) for record in self.records]
+        return [file for file in files if file.is_file()]
 
     def by_pair(self) -> dict[Pair, dict[str, ConditionResult]]:
         """Return the conditions by (model, data set), and then by arm."""
@@ -105,13 +123,21 @@ class Results:
         return dict(pairs)
 
     def raise_if_failed(self) -> None:
-        failures = [
-            f"{' '.join(result.condition.pair)} {result.condition.arm.name} seed {seed}: {error}"
-            for result in self.conditions
-            for seed, error in result.errors.items()
-        ]
+        if self.design.request.dry_run:
+            return
+        failures = []
+        for result in self.conditions:
+            if not self._merely_loses(result):
+                name = f"{' '.join(result.condition.pair)} {result.condition.arm.name}"
+                failures += [f"{name} seed {seed}: {error}" for seed, error in result.errors.items()]
         lacking = list(dict.fromkeys(result.unavailable for result in self.conditions if result.unavailable))
         what = "runs failed" if failures else "runs lack their inputs"
         raise_problems(
             f"{what}; the rest are in the table, and the same command tries these again", failures + lacking
         )
+
+    def _merely_loses(self, result: ConditionResult) -> bool:
+        """In a search, a value that diverged is no failure while its arm has another."""
+        origin = result.condition.arm.swept_from
+        rivals = [other for other in self.conditions if other.condition.arm.swept_from == origin]
+        return self.design.is_search and result.diverged and not all(other.diverged for other in rivals)

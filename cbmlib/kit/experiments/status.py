@@ -35,11 +35,9 @@ class Intent(Frozen):
 
 def intent_of(target: str, plan: Sequence[PlannedRun], workers: int) -> Intent:
     def key(run: PlannedRun) -> str:
-        return (
-            run.inputs.jobs_by_seed(run.condition)[run.seed].run.key
-            if run.condition in run.inputs.bases
-            else run.key
-        )
+        if run.condition in run.inputs.bases:  # Its data has been read since the plan was made.
+            return run.inputs.jobs_by_seed(run.condition)[run.seed].run.key
+        return run.key
 
     runs = [
         Intended(
@@ -68,58 +66,72 @@ def saved_intents(store: Store) -> list[Intent]:
 
 def status_lines(store: Store, intents: Sequence[Intent], records: list[Record]) -> list[str]:
     """Return a line for each target, and one for each run that is running, paused or failed."""
-    begun = {record.run.key: record for record in records if record.history and not record.is_finished}
-    ended, running = store.records(), store.running()
+    snapshot = _Snapshot(store, records)
+    return [*map(snapshot.target_line, intents), *snapshot.unfinished_lines(intents)]
 
-    def state(key: str) -> State:
-        if key in ended and ended[key].is_finished:
+
+class _Snapshot:
+    """The runs of a store at one moment, by key."""
+
+    def __init__(self, store: Store, records: list[Record]) -> None:
+        self.begun = {r.run.key: r for r in records if r.history and not r.is_finished}
+        self.ended = store.records()
+        self.running = store.running()
+        self.checkpoints = store.checkpoints()
+
+    def state(self, key: str) -> State:
+        if key in self.ended and self.ended[key].is_finished:
             return "finished"
-        return (
-            "running"
-            if key in running
-            else "failed"
-            if key in ended
-            else "paused"
-            if key in begun
-            else "missing"
-        )
+        if key in self.running:
+            return "running"
+        if key in self.ended:
+            return "failed"
+        return "paused" if key in self.begun else "missing"
 
-    lines = []
-    for intent in intents:
-        timed: dict[str, list[float]] = defaultdict(list)
-        for run in intent.runs:
-            if record := begun.get(run.key) or ended.get(run.key):
-                timed[run.column] += [epoch["seconds"] for epoch in record.history]
-        measured = {column: fmean(seconds) for column, seconds in timed.items() if seconds}
-        durations = [
-            (run.epochs - (len(begun[run.key].history) if run.key in begun else 0))
-            * measured.get(run.column, run.epoch_seconds)
-            for run in intent.runs
-            if state(run.key) != "finished"
-        ]
-        counts = Counter(state(run.key) for run in intent.runs)
-        left = (
-            f"about {duration(seconds_left(durations, intent.workers))} left with {intent.workers} worker(s)"
-        )
+    def target_line(self, intent: Intent) -> str:
+        counts = Counter(self.state(run.key) for run in intent.runs)
         states = ", ".join(f"{counts[name]} {name}" for name in get_args(State))
-        lines.append(f"{intent.target}: {states}; {left if durations else 'nothing left'}")
+        durations = self._durations_left(intent)
+        if not durations:
+            return f"{intent.target}: {states}; nothing left"
+        left = duration(seconds_left(durations, intent.workers))
+        return f"{intent.target}: {states}; about {left} left with {intent.workers} worker(s)"
 
-    titles = {key: record.run.title for key, record in (begun | ended).items()}
-    titles |= {run.key: run.title for intent in intents for run in intent.runs}
-    keys = {*running, *begun, *ended, *store.checkpoints()}
-    unfinished = sorted(
-        (state(key) != "running", titles.get(key, ""), key) for key in keys if state(key) != "finished"
-    )
-    for _, title, key in unfinished[:_MOST_LISTED]:
-        shown = "paused" if state(key) == "missing" else state(key)
-        detail = ended[key].error if shown == "failed" else _place(begun.get(key), shown)
-        lines.append(f"  {shown:<8}{key[:8]}  {title or 'a run with other settings'}: {detail}")
-    return lines + [f"  and {len(unfinished) - _MOST_LISTED} more"] * (len(unfinished) > _MOST_LISTED)
+    def unfinished_lines(self, intents: Sequence[Intent]) -> list[str]:
+        titles = {key: record.run.title for key, record in (self.begun | self.ended).items()}
+        for intent in intents:
+            titles |= {run.key: run.title for run in intent.runs}
+        keys = {*self.running, *self.begun, *self.ended, *self.checkpoints}
+        unfinished = [key for key in keys if self.state(key) != "finished"]
+        unfinished.sort(key=lambda key: (self.state(key) != "running", titles.get(key, ""), key))
+        lines = []
+        for key in unfinished[:_MOST_LISTED]:
+            # A checkpoint that no record explains is paused too.
+            state = "paused" if self.state(key) == "missing" else self.state(key)
+            detail = self.ended[key].error if state == "failed" else _place(self.begun.get(key), state)
+            lines.append(f"  {state:<8}{key[:8]}  {titles.get(key, 'a run with other settings')}: {detail}")
+        if len(unfinished) > _MOST_LISTED:
+            lines.append(f"  and {len(unfinished) - _MOST_LISTED} more")
+        return lines
+
+    def _durations_left(self, intent: Intent) -> list[float]:
+        measured: dict[str, list[float]] = defaultdict(list)  # seconds of epochs, by column
+        for run in intent.runs:
+            if record := self.begun.get(run.key) or self.ended.get(run.key):
+                measured[run.column] += [epoch["seconds"] for epoch in record.history]
+        durations = []
+        for run in intent.runs:
+            if self.state(run.key) != "finished":
+                done = len(self.begun[run.key].history) if run.key in self.begun else 0
+                durations.append((run.epochs - done) * fmean(measured[run.column] or [run.epoch_seconds]))
+        return durations
 
 
 def _place(record: Record | None, state: str) -> str:
     if record is None:
         return "no epoch saved yet" if state == "running" else "give its SET, PARAMS or DATA to see how far"
-    scored = next((epoch for epoch in reversed(record.history) if "accuracy" in epoch), None)
-    score = f", accuracy {scored['accuracy']:.2f}% at epoch {scored['epoch']:.0f}" if scored else ""
-    return f"epoch {len(record.history)} of {record.run.recipe.epochs}{score}"
+    place = f"epoch {len(record.history)} of {record.run.recipe.epochs}"
+    scored = [epoch for epoch in record.history if "accuracy" in epoch]
+    if not scored:
+        return place
+    return f"{place}, accuracy {scored[-1]['accuracy']:.2f}% at epoch {scored[-1]['epoch']:.0f}"

@@ -1,12 +1,21 @@
-"""Showing and saving a notebook's tables and plots."""
+"""Showing and saving a notebook's tables and plots, and wording its advice."""
 
 import os
+import re
+import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from cbmlib.kit.reporting.captioned_plot import Plot
-from cbmlib.kit.reporting.remedies import short_path
+from cbmlib.kit.reporting.remedies import cbm_program, short_path
 from cbmlib.kit.reporting.text_table import Table
+from cbmlib.kit.support.errors import in_notebook_words
+
+_THIS_COMMAND = re.compile(
+    r"(`(make|cbm run) [^`]+`( with the same options)?|the same command)(?= goes on| makes)"
+)
+_LISTING_COMMAND = re.compile(r"`(make|cbm) runs [^`]+` and (`[^`]+`) list ")
 
 
 def show(*items: Table | Plot, terminal: bool = False) -> None:
@@ -15,12 +24,32 @@ def show(*items: Table | Plot, terminal: bool = False) -> None:
 
     headless = os.environ.get("CBM_HEADLESS")
     for item in items:
-        if terminal and isinstance(item, Table) and headless:
+        if isinstance(item, Table) and terminal and headless:
             print(item.text(), flush=True)
-        elif isinstance(item, Plot) and item.saved_as and headless:  # A command does not render it twice.
+        elif isinstance(item, Table):
+            display(
+                replace(item, description=reworded(item.description), provenance=reworded(item.provenance))
+            )
+        elif item.saved_as and headless:  # A command does not render it twice.
             display(Image(item.saved_as[-1].read_bytes(), width=round(140 * item.figure.get_figwidth())))
         else:
             display(item)
+
+
+def advise(text: str) -> None:
+    print(reworded(text), flush=True)
+
+
+def reworded(text: str) -> str:
+    """Word advice for someone who runs the notebook by hand. For a command it stays as it is."""
+    if os.environ.get("CBM_HEADLESS") or "ipykernel" not in sys.modules:
+        return text
+    text = _THIS_COMMAND.sub("running the notebook again", text)
+    text = _LISTING_COMMAND.sub(r"\2 lists ", text)
+    text = text.replace(f"    {cbm_program()} ", f"    !{cbm_program()} ")
+    # What stands between backticks is a command to type, and keeps its variables.
+    parts = re.split(r"(`[^`]+`)", text)
+    return "".join(part if part.startswith("`") else in_notebook_words(part) for part in parts)
 
 
 def export(folder: Path, *items: Table | Plot) -> None:
@@ -30,5 +59,5 @@ def export(folder: Path, *items: Table | Plot) -> None:
 
 
 def announce(folder: Path, items: Iterable[Table | Plot], *files: str) -> None:
-    names = [f"{item.name}.{{{'csv,md,tex' if isinstance(item, Table) else 'png,pdf'}}}" for item in items]
+    names = [item.name + (".{csv,md,tex}" if isinstance(item, Table) else ".{png,pdf}") for item in items]
     print(f"\nWrote in {short_path(folder)}: {', '.join([*names, *files])}", flush=True)

@@ -22,8 +22,14 @@ def kit_file(relative: str) -> Path:
 
 
 def kit_names(folder: str, suffix: str) -> list[str]:
-    return sorted(
-        {path.stem for root in (project_folder(), SHIPPED) for path in (root / folder).glob(f"*{suffix}")}
+    paths = [*(project_folder() / folder).glob(f"*{suffix}"), *(SHIPPED / folder).glob(f"*{suffix}")]
+    return sorted({path.stem for path in paths})
+
+
+def earlier_notebook(name: object) -> UserError:
+    return UserError(
+        f"{name} was copied from an earlier cbmlib, or lacks some of its parameters; "
+        "move it away, run `cbm copy`, and carry your edits over to the new one"
     )
 
 
