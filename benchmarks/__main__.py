@@ -1,4 +1,4 @@
-"""python -m benchmarks [core] [regimes] [sweep] [cached] [planning] [decoding] [preparation] [gpu]"""
+"""python -m benchmarks [part ...]"""
 
 import sys
 import tempfile
@@ -11,11 +11,12 @@ from benchmarks.core import core
 from benchmarks.gpu import gpu
 from benchmarks.planning import planning
 from benchmarks.preparation import decoding, preparation
-from benchmarks.training import cached, regimes, sweep
+from benchmarks.training import cached, recommended, regimes, sweep
 from cbmlib.kit.executors.hardware import describe_hardware, usable_cores
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "core": lambda scratch: core(),
+    "recommended": recommended,
     "regimes": regimes,
     "sweep": sweep,
     "cached": cached,
@@ -26,7 +27,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
 }
 
 if not set(sys.argv[1:]) <= set(PARTS):
-    sys.exit(__doc__)
+    sys.exit(f"name any of these parts, or none for all: {' '.join(PARTS)}")
 print(
     f"Measured on {describe_hardware('cpu')}, {usable_cores()} cores, torch {torch.__version__}", flush=True
 )

@@ -13,8 +13,12 @@ from benchmarks.baseline import Loop, Pictures
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.executors.job import Job
 
+Clock = Callable[[], float]
 
-def interleaved(*functions: Callable[[], object], rounds: int) -> list[float]:
+
+def interleaved(
+    *functions: Callable[[], object], rounds: int, clock: Clock = time.perf_counter
+) -> list[float]:
     """Return the mean of each function's fastest quarter of calls: other load only ever adds time.
 
     The functions take turns, so that drift hits all alike.
@@ -22,16 +26,16 @@ def interleaved(*functions: Callable[[], object], rounds: int) -> list[float]:
     samples: list[list[float]] = [[] for _ in functions]
     for _ in range(rounds + 1):
         for function, seconds in zip(functions, samples, strict=True):
-            seconds.append(timed(function))
+            seconds.append(timed(function, clock))
     return [mean(sorted(seconds[1:])[: max(1, rounds // 4)]) for seconds in samples]
 
 
-def timed(function: Callable[[], object]) -> float:
-    started = time.perf_counter()
+def timed(function: Callable[[], object], clock: Clock = time.perf_counter) -> float:
+    started = clock()
     function()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def report(what: str, measured: str, target: str = "", met: bool | None = None) -> None:

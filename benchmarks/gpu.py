@@ -39,7 +39,9 @@ def gpu(scratch: Path) -> None:
     our_epoch()
     memory = torch.cuda.max_memory_allocated() / 2**20
     plain, ours = interleaved(lambda: (loop.train_epoch(4), loop.evaluate()), our_epoch, rounds=2)
-    saving, fast = timed(lambda: trainer.save(history)), trainer.run_step
+    trainer.checkpoint.note(history)
+    saving = timed(trainer.checkpoint.save)
+    fast = trainer.run_step
     form = "EAGER"
     if isinstance(fast, CompiledStep) and fast.replayed:
         form = "compiled CUDA graph" if fast.compiled else "CUDA graph of the EAGER step"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+import cbmlib
 from benchmarks.common import convolution_rate, interleaved, report, timed, write_noise
 from cbmlib.kit.classification.trainer import Trainer
 from cbmlib.kit.executors.hardware import usable_cores
@@ -20,6 +21,7 @@ from cbmlib.kit.experiments.study import Study
 _SIZE = (5_000, 10_000)
 _BASELINE_SWEEP = """
 import sys
+import cbmlib
 from benchmarks.common import baseline_loop
 from cbmlib.kit.executors.job import Job
 for job in sys.argv[1:]:
@@ -45,6 +47,33 @@ _LIGHT = {
     "usual recipe": ("conventional", "nesterov=true label_smoothing=0.1 class_weights=balanced"),
 }
 _LIMITS = {"cbm": 1.02} | dict.fromkeys(_LIGHT, 1.05)
+
+
+def recommended(scratch: Path) -> None:
+    """Time a step of the cpu profile's model with the recommended masker and without, by processor time."""
+    torch.set_num_threads(1)
+    rounds, epoch = 40, 4
+    jobs = _jobs(_study(scratch, "conventional,recommended", "0", "", size=(64 * (rounds + 1), 20)))
+    plain, masked = interleaved(
+        *(_stepper(job, epoch) for job in jobs), rounds=rounds, clock=time.process_time
+    )
+    measured = f"{masked / plain:.3f}x a conventional step of {plain * 1e3:.0f} ms"
+    report("a step with the recommended masker", measured, "1.03x", masked <= 1.03 * plain)
+
+    images = torch.randn(64, 3, 32, 32)
+    masker, transform = cbmlib.recommended(30, batches=True), cbmlib.recommended(30)
+    masker.set_epoch(epoch)
+    transform.set_epoch(epoch)
+    alone = interleaved(
+        lambda: masker(images),
+        lambda: [transform(image) for image in images],
+        rounds=20,
+        clock=time.process_time,
+    )
+    for what, seconds in zip(
+        ("the masker alone, on the batch", "the transform, image by image"), alone, strict=True
+    ):
+        report(what, f"{seconds * 1e3:.1f} ms, {seconds / plain:.1%} of that step")
 
 
 def regimes(scratch: Path) -> None:
@@ -111,14 +140,15 @@ def cached(scratch: Path) -> None:
         report(f"make table2 PROFILE=demo, {state}", f"{seconds:.1f} s", f"{limit} s", seconds <= limit)
 
 
-def _study(scratch: Path, arms: str, seeds: str, settings: str) -> Study:
-    if not (scratch / "noise").exists():
-        write_noise(scratch / "noise", *_SIZE)
+def _study(scratch: Path, arms: str, seeds: str, settings: str, size: tuple[int, int] = _SIZE) -> Study:
+    data = scratch / f"noise_{size[0]}"
+    if not data.exists():
+        write_noise(data, *size)
     settings += " device=cpu lscl.similarity=class_means"
     return Study(
         "compare",
         "cpu",
-        data=scratch / "noise",
+        data=data,
         results=scratch,
         regimes=arms,
         seeds=seeds,

@@ -17,6 +17,8 @@ def rank() -> int:
 
 def own_stream(source: torch.Generator | None, *key: int) -> torch.Generator:
     """Return a generator seeded from `source`, which differs by `key`, by worker and by loader pass."""
-    worker, device = get_worker_info(), source.device if source else "cpu"
+    device = "cpu" if source is None else source.device
     drawn = int(torch.randint(2**60, (), generator=source, device=device))
-    return torch.Generator().manual_seed(hash((drawn, *key, worker.seed if worker else 0)))
+    worker = get_worker_info()
+    worker_seed = 0 if worker is None else worker.seed
+    return torch.Generator().manual_seed(hash((drawn, *key, worker_seed)))

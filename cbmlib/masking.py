@@ -104,6 +104,14 @@ class SaliencyMasker(nn.Module):
         self._shared_epoch = torch.tensor(_NOT_SET, device="cpu").share_memory_()
         self.set_epoch(0)
         self._forget_epoch()
+        self._examine_ratios()
+
+    def _examine_ratios(self) -> None:
+        """Work out once what `_check_that_it_acts` needs for every batch."""
+        self._ratios_change = min(self.ratios) != max(self.ratios)
+        self._idle_reasons = {}
+        if any(self.ratios):  # Ratios that are all 0 ask for no masks, and get none.
+            self._idle_reasons = {axes: idle_reason(self.patches(axes), self.ratios) for axes in (2, 3)}
 
     def set_epoch(self, epoch: int) -> None:
         """Move to the 0-based `epoch` of the schedule."""
@@ -170,13 +178,12 @@ class SaliencyMasker(nn.Module):
     def _check_that_it_acts(self, axes: int) -> None:
         """Refuse a curriculum that would do nothing, or stand still, without a word."""
         epoch_is_set = int(self._shared_epoch) != _NOT_SET if _workers.in_worker() else self._epoch_is_set
-        if not epoch_is_set and min(self.ratios) != max(self.ratios):
+        if self._ratios_change and not epoch_is_set:
             raise RuntimeError(
                 "the masker has not been told the epoch, so its schedule would stand still: "
                 "call set_epoch(epoch) before each epoch, or set_epoch(0) to look at a sample"
             )
-        # Ratios that are all 0 ask for no masks, and get none.
-        if any(self.ratios) and (reason := idle_reason(self.patches(axes), self.ratios)):
+        if reason := self._idle_reasons.get(axes):
             raise ValueError(f"{reason}: raise max_ratio, grid or the number of epochs")
 
     def _present_epoch(self) -> int:
@@ -246,6 +253,7 @@ class SaliencyMasker(nn.Module):
         super().__setstate__(later_options | state)
         self._shared_epoch = state.get("_shared_epoch", torch.tensor(self.epoch)).cpu().share_memory_()
         self._epoch_is_set = int(self._shared_epoch) != _NOT_SET
+        self._examine_ratios()
         if isinstance(state["generator"], tuple):
             device, numbers = state["generator"]
             self.generator = torch.Generator(device).set_state(torch.ByteTensor(numbers))

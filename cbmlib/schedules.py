@@ -20,10 +20,11 @@ def _released_exp(k: int, epochs: int, top: float, period: int) -> float:
 def _released_repeat(k: int, epochs: int, top: float, period: int) -> float:
     # The authors start at 0.07 for 0.4 and at 0.1 for 0.6; a sixth extends that to other maxima.
     first = 0.07 if top == 0.4 else top / 6
-    ramp = [first, *(top * (math.log(f) / math.log(8)) for f in (2, 3, 5, 8))]
+    ramp = [first] + [top * (math.log(fibonacci) / math.log(8)) for fibonacci in (2, 3, 5, 8)]
     return ramp[(k - 1) % period]
 
 
+# The ratio in epoch k, counted from 1 as in the paper, where `top` is the maximum ratio.
 _FORMULAS: dict[str, Callable[[int, int, float, int], float]] = {
     "constant": lambda k, epochs, top, period: top,
     "linear": lambda k, epochs, top, period: top * (k / epochs),
@@ -64,8 +65,8 @@ def schedule(
         ratios = check_ratios(name)
         if len(ratios) != epochs:
             raise ValueError(f"schedule must list {epochs} ratios, one an epoch, got {len(ratios)}")
-    clean = _clean_epochs(epochs, check_number("clean_finish", clean_finish, 0, 1))
-    return ratios[: epochs - clean] + [0.0] * clean
+    clean_epochs = _clean_epochs(epochs, check_number("clean_finish", clean_finish, 0, 1))
+    return ratios[: epochs - clean_epochs] + [0.0] * clean_epochs
 
 
 def _clean_epochs(epochs: int, share: float) -> int:
@@ -81,6 +82,7 @@ def check_ratios(ratios: Iterable[float]) -> list[float]:
     values = ratios.tolist() if hasattr(ratios, "tolist") else ratios
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"ratios must list one number in [0, 1] per epoch, got {ratios!r}")
-    if not (checked := [check_number("each of ratios", ratio, 0, 1) for ratio in values]):
+    checked = [check_number("each of ratios", ratio, 0, 1) for ratio in values]
+    if not checked:
         raise ValueError("ratios must list one number in [0, 1] per epoch, got none")
     return checked

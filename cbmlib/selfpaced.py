@@ -23,7 +23,9 @@ def self_paced_weights(losses: Tensor, age: Age, mode: str = "soft") -> Tensor:
     """
     check_tensor("losses", losses)
     check_choice("mode", mode, _MODES)
-    age = _check_age(age.detach() if isinstance(age, Tensor) else age, losses)
+    if isinstance(age, Tensor):
+        age = age.detach()
+    age = _check_age(age, losses)
     losses = losses.detach() if losses.is_floating_point() else losses.float()
     admitted = losses < age
     if mode == "hard":
@@ -42,7 +44,8 @@ def self_paced_regularizer(weights: Tensor, age: Age, mode: str = "soft") -> Ten
 def _check_age(age: Age, values: Tensor) -> Age:
     if not isinstance(age, Tensor):
         return check_positive("age", age)
-    if age.shape == (values.numel(), 1) and values.ndim == 1 and len(age) > 1:  # It would make a square.
+    is_column = values.ndim == 1 and len(values) > 1 and age.shape == (len(values), 1)
+    if is_column:  # Broadcasting would pair each age with each sample.
         raise ValueError(f"age must be one number or one a sample, got shape {tuple(age.shape)}")
     check_all((age >= 0) | values.isnan().any(), "age must be at least 0")  # NaN losses give a NaN quantile.
     return age
@@ -62,8 +65,9 @@ def age_schedule(
     `role` is "student" (λ_w) or "teacher" (λ_φ), and picks the default start and growth.
     """
     check_choice("role", role, RELEASED_AGES)
-    start = check_positive("start", RELEASED_AGES[role][0] if start is None else start)
-    growth = check_number("growth", RELEASED_AGES[role][1] if growth is None else growth, 0)
+    released_start, released_growth = RELEASED_AGES[role]
+    start = check_positive("start", released_start if start is None else start)
+    growth = check_number("growth", released_growth if growth is None else growth, 0)
     check_integer("freeze_at", freeze_at, 0)
     check_positive("pace", pace)
     epochs = check_integer("epochs", epochs, 1)

@@ -1,13 +1,14 @@
-"""CBM on one sample at a time, for a Dataset or torchvision's `Compose`."""
+"""Masking one sample at a time, for a Dataset or torchvision's `Compose`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
+from cbmlib._checks import check_channels_first
+from cbmlib._samples import IMAGE_KEYS, change_images, is_image_list, is_torchvision
 from cbmlib.masking import SaliencyMasker
 
-IMAGE_KEYS = ("pixel_values", "image", "images", "img")
+_REMEDY = f"wrap the image in torchvision's tv_tensors.Image, or in a dict name it {' or '.join(IMAGE_KEYS)}"
 
 
 class MaskTransform(SaliencyMasker):
@@ -19,22 +20,37 @@ class MaskTransform(SaliencyMasker):
 
     _always_own_stream = True
 
-    def forward(self, image: Any, *others: Any) -> Any:
-        """Take `image`, `image, label, ...`, a tuple of those, or a dict with one of `IMAGE_KEYS`."""
-        if others:
-            return self.forward(image), *others
-        if isinstance(image, tuple) and image:
-            return getattr(image, "_make", tuple)((self.forward(image[0]), *image[1:]))
-        if isinstance(image, Mapping) and (keys := [key for key in IMAGE_KEYS if key in image]):
-            return {**image, keys[0]: self.forward(image[keys[0]])}
+    def forward(self, image: Any, *others: Any) -> Any:  # type: ignore[override]
+        """Take an image alone, or a sample that holds it: several arguments, a tuple or a dict."""
+        sample = (image, *others) if others else image
+        return change_images(sample, self._mask, dimensions=(3, 4), remedy=_REMEDY)
+
+    def _mask(self, image: Any) -> Any:
+        if is_image_list(image):
+            return type(image)(self._mask(view) for view in image)
         if not isinstance(image, Tensor):
-            remedy = f"put MaskTransform after ToTensor; in a dict, name it {' or '.join(IMAGE_KEYS)}"
-            raise TypeError(f"image must be a torch.Tensor, got {type(image).__name__}: {remedy}")
-        shape = tuple(image.shape)
-        batch = len(shape) == 4 and shape[1] in (1, 3) and isinstance(self.grid, int)
-        if self.fit_grid and shape[0] <= 4:
-            batch = False
-        if len(shape) not in (3, 4) or batch or shape[-1] in (1, 3, 4) and shape[0] > 4:
-            remedy = "use SaliencyMasker for a batch, and a grid of three numbers for a thin volume"
-            raise ValueError(f"image must be (C, H, W) or (C, D, H, W), got {shape}: {remedy}")
-        return super().forward(image.as_subclass(Tensor)[None])[0].as_subclass(type(image))
+            found = type(image).__name__
+            raise TypeError(f"image must be a torch.Tensor, got {found}: put MaskTransform after ToTensor")
+        if is_torchvision(image, "Mask"):
+            raise ValueError("this sample is a torchvision Mask, and holds no image")
+        pixels = image.as_subclass(Tensor)
+        if is_torchvision(image, "Video"):
+            pixels = pixels.flatten(0, -3)  # Frames and colours as channels: all lose the same pixels.
+        self._check_layout(pixels)
+        masked = super().forward(pixels[None])
+        return masked.reshape(image.shape).as_subclass(type(image))
+
+    def _check_layout(self, image: Tensor) -> None:
+        expected = f"image must be (C, H, W) or (C, D, H, W), got {tuple(image.shape)}"
+        if image.ndim not in (3, 4):
+            raise ValueError(expected)
+        check_channels_first(image[None])
+        may_have_colours_second = image.ndim == 4 and image.shape[1] in (1, 3)
+        if not may_have_colours_second or not isinstance(self.grid, int):
+            return
+        if self.fit_grid and len(image) <= 4:  # A thin volume, which a fitted grid does not cut in depth.
+            return
+        raise ValueError(
+            f"{expected}. Use SaliencyMasker for a batch, or recommended(epochs, batches=True). Wrap the "
+            "frames of a clip in torchvision's tv_tensors.Video. Give a thin volume a grid of three numbers"
+        )

@@ -1,4 +1,4 @@
-"""CBM as a transform, in a loader whose workers outlive the epoch. The data are scikit-learn's digits."""
+"""The recommended masker as a transform, in a loader with workers. The data are scikit-learn's digits."""
 
 import torch
 from sklearn.datasets import load_digits
@@ -25,7 +25,7 @@ class Digits(Dataset):
 if __name__ == "__main__":
     torch.manual_seed(0)
     epochs, normalise = 5, v2.Normalize([8], [8])
-    masking = cbmlib.MaskTransform(cbmlib.schedule("linear_repeat", epochs, max_ratio=0.4))
+    masking = cbmlib.recommended(epochs)
     training = Digits(slice(1500), v2.Compose([normalise, masking]))
     loader = DataLoader(training, 32, shuffle=True, num_workers=2, persistent_workers=True)
 

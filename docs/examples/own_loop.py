@@ -1,4 +1,4 @@
-"""CBM in a plain training loop, on scikit-learn's digits."""
+"""The recommended masker in a plain training loop, on scikit-learn's digits."""
 
 import torch
 from sklearn.datasets import load_digits
@@ -14,7 +14,7 @@ model = nn.Sequential(nn.Conv2d(1, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16
 optimiser = torch.optim.Adam(model.parameters(), lr=3e-3)
 
 epochs = 10
-masker = cbmlib.SaliencyMasker(cbmlib.schedule("linear_repeat", epochs, max_ratio=0.4), grid=4)
+masker = cbmlib.recommended(epochs, batches=True)
 for epoch in range(epochs):
     masker.set_epoch(epoch)
     for batch in torch.randperm(1500).split(64):

@@ -1,4 +1,4 @@
-"""CBM in Lightning, on scikit-learn's digits."""
+"""The recommended masker in Lightning, on scikit-learn's digits."""
 
 import lightning as L
 import torch
@@ -32,7 +32,7 @@ if __name__ == "__main__":
     images = torch.tensor(digits.images, dtype=torch.float32)[:, None] / 8 - 1
     labels = torch.tensor(digits.target)
 
-    cbm, model = CBMCallback(max_ratio=0.4), Classifier()
+    cbm, model = CBMCallback(), Classifier()
     trainer = L.Trainer(max_epochs=5, callbacks=[cbm], devices=1, logger=False, enable_checkpointing=False)
     trainer.fit(model, DataLoader(TensorDataset(images[:1500], labels[:1500]), 64, shuffle=True))
 

@@ -1,10 +1,11 @@
-"""CBM in Hugging Face's Trainer: a small ResNet, from scratch, on scikit-learn's digits."""
+"""The recommended masker in Hugging Face's Trainer: a small ResNet on scikit-learn's digits."""
 
 from tempfile import TemporaryDirectory
 
 import torch
 from sklearn.datasets import load_digits
 from transformers import ResNetConfig, ResNetForImageClassification, Trainer, TrainingArguments, set_seed
+from transformers.trainer_utils import get_last_checkpoint
 
 from cbmlib.integrations.transformers import CBMCallback
 
@@ -18,10 +19,10 @@ with TemporaryDirectory() as folder:
     arguments = TrainingArguments(
         folder, num_train_epochs=5, per_device_train_batch_size=64, learning_rate=2e-2, report_to="none"
     )
-    cbm = CBMCallback(max_ratio=0.4)
+    cbm = CBMCallback()
     model = ResNetForImageClassification(config)
     trainer = Trainer(model, arguments, train_dataset=samples[:1500], callbacks=[cbm])
-    trainer.train()
+    trainer.train(resume_from_checkpoint=get_last_checkpoint(folder))  # It starts or goes on.
     scored = trainer.predict(samples[1500:])
 
 print("ratios", [round(ratio, 2) for ratio in cbm.history.values()])

@@ -1,4 +1,4 @@
-"""CBM in ultralytics: a classifier, from scratch, on scikit-learn's digits.
+"""The recommended masker in ultralytics: a classifier, from scratch, on scikit-learn's digits.
 
 For detection or segmentation, change the model and the data, and keep the trainer.
 """
@@ -10,7 +10,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from ultralytics import YOLO
 
-from cbmlib.integrations.ultralytics import cbm_trainer
+from cbmlib.integrations.ultralytics import CBMTrainer
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
@@ -21,8 +21,6 @@ if __name__ == "__main__":
             Image.fromarray((digits.images[index] * 15).astype("uint8")).resize((32, 32)).save(path)
 
         model = YOLO("yolo11n-cls.yaml")
-        trainer = cbm_trainer(schedule="linear", max_ratio=0.25)
-        scores = model.train(
-            data=data, epochs=2, imgsz=32, batch=32, project=folder, plots=False, amp=False, trainer=trainer
-        )
+        small = {"epochs": 2, "imgsz": 32, "batch": 32, "plots": False, "amp": False}
+        scores = model.train(data=data, project=folder, trainer=CBMTrainer, **small)
         print(f"held-out accuracy {scores.top1:.1%}, after too few steps to learn")

@@ -30,7 +30,7 @@ def printed_plan(folder, capsys, shape, sparse=8, settings=None):
 def test_the_plan_warns_once_of_a_small_subject(tmp_path, capsys, shape, hidden):
     printed = printed_plan(tmp_path, capsys, shape, sparse=5)
     assert f"warning: CBM hides up to {hidden} patches" in printed
-    assert printed.count("in 5 of 8 training samples") == 1
+    assert printed.count("in 5 of 8 training samples") == 1 and "regime 'recommended'" in printed
 
 
 @pytest.mark.parametrize(
@@ -40,6 +40,7 @@ def test_the_plan_warns_once_of_a_small_subject(tmp_path, capsys, shape, hidden)
         {"settings": "cbm.max_ratio=0.1"},
         {"settings": "cbm.saliency=uniform"},
         {"settings": "cbm.replacement=true"},
+        {"settings": "cbm.saliency_cap=0.5"},
     ],
 )
 def test_no_warning_where_most_subjects_stay_visible(tmp_path, capsys, change):

@@ -35,6 +35,51 @@ class Probe(LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
+class TwoLoaders(Probe):
+    def training_step(self, batch):
+        parts = batch.values() if isinstance(batch, dict) else batch
+        return sum(Probe.training_step(self, part) for part in parts)
+
+
+class TwoOptimisers(Probe):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+        self.norm = torch.nn.BatchNorm2d(1)
+
+    def training_step(self, batch):
+        loss = super().training_step(batch) + self.norm(batch[0]).square().mean()
+        self.manual_backward(loss)
+        for optimiser in self.optimizers():
+            optimiser.step()
+            optimiser.zero_grad()
+
+    def configure_optimizers(self):
+        return [torch.optim.SGD(part.parameters(), 0.1) for part in (self.layer, self.norm)]
+
+
+class Normalising(Probe):
+    """On images of ones, clean statistics have a mean of 1. It has no `forward`, and draws and logs."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.frozen, self.unused = (torch.nn.BatchNorm2d(1) for _ in range(3))
+        self.frozen.eval().running_mean.fill_(7)
+        self.unused.running_mean.fill_(7)
+        self.validated_with = []
+
+    def training_step(self, batch, batch_idx):
+        images = torch.nn.functional.dropout(self.norm(batch[0]) + self.frozen(batch[0]))
+        loss = super().training_step(batch) + self.layer(images).tanh().mean()
+        self.log("loss", loss)
+        return loss
+
+    def validation_step(self, batch):
+        self.log("epoch_number", float(self.current_epoch))
+        if not self.trainer.sanity_checking:
+            self.validated_with.append(self.norm.running_mean.item())
+
+
 class Fetching(Probe):
     def training_step(self, dataloader_iter):
         return super().training_step(next(dataloader_iter)[0])

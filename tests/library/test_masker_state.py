@@ -26,10 +26,25 @@ def saved_at(epoch):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
-def test_a_masker_that_is_never_told_the_epoch_warns():
-    with pytest.warns(UserWarning, match="stays at epoch 0: call set_epoch"):
+def test_a_masker_that_is_never_told_the_epoch_refuses():
+    with pytest.raises(RuntimeError, match="call set_epoch"):
         hidden(model()[0])
     assert hidden(model().eval()[0]) == 0 and hidden(model([0.5, 0.5])[0]) == 0.5
+
+
+@pytest.mark.slow
+def test_compiled_it_refuses_too():
+    with pytest.raises(RuntimeError, match="call set_epoch"):
+        hidden(torch.compile(model()[0], backend="eager"))
+    torch.compiler.reset()  # Or the compiler would pass over the code that raised from now on.
+
+
+def test_ratios_that_hide_no_patch_are_refused_unless_all_are_0():
+    masker = SaliencyMasker([0.05])
+    with pytest.raises(ValueError, match="at most 0.05 hides none of 16 patches: raise max_ratio"):
+        hidden(masker)
+    assert (masker(torch.ones(1, 1, 4, 4, 4)) == 0).sum() == 3
+    assert hidden(SaliencyMasker([0, 0])) == 0
 
 
 def test_a_state_dict_restores_the_epoch_and_has_the_keys_of_the_release():
@@ -44,7 +59,7 @@ def test_a_state_dict_with_no_fitting_epoch_loads_and_the_masker_asks_for_one(ke
     restored = model(ratios)
     restored[0].set_epoch(0)
     restored.load_state_dict(keep(saved_at(2)), strict=True)
-    with pytest.warns(UserWarning, match="set_epoch"):
+    with pytest.raises(RuntimeError, match="set_epoch"):
         hidden(restored[0])
     restored[0].set_epoch(1)
     assert hidden(restored[0]) == 0.25
@@ -53,7 +68,9 @@ def test_a_state_dict_with_no_fitting_epoch_loads_and_the_masker_asks_for_one(ke
 def test_a_whole_masker_pickled_by_the_release_still_works():
     masker = model()[0]
     masker.set_epoch(1)
-    state = {name: value for name, value in vars(masker).items() if name not in ("shift", "_shared_epoch")}
+    later = ("shift", "random_count", "saliency_cap", "fit_grid")
+    later += ("_shared_epoch", "_epoch_is_set", "_ratios_change", "_idle_reasons")
+    state = {name: value for name, value in vars(masker).items() if name not in later}
     released = SaliencyMasker.__new__(SaliencyMasker)
     released.__setstate__(state)
     assert hidden(released) == 0.25

@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 
 import pytest
 from hypothesis import given
@@ -47,6 +48,13 @@ def test_ratios_stay_in_range_and_rise_to_the_maximum(name, epochs, top):
     assert len(ratios) == epochs and all(0 <= ratio <= top for ratio in ratios)
     if "repeat" not in name:
         assert ratios == sorted(ratios) and ratios[-1] == pytest.approx(top)
+
+
+@given(st.sampled_from(SCHEDULES), st.integers(1, 300), st.integers(0, 99))
+def test_a_clean_finish_clears_the_last_epochs_and_leaves_the_others(name, epochs, percent):
+    clean = min(math.ceil(Fraction(percent, 100) * epochs), epochs - 1)
+    ratios = schedule(name, epochs, clean_finish=percent / 100)
+    assert ratios == schedule(name, epochs)[: epochs - clean] + [0] * clean
 
 
 @pytest.mark.parametrize(

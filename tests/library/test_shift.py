@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import ndimage, stats
 
@@ -18,6 +18,7 @@ from tests.library.test_masking import patches, probabilities_of, seeded
 )
 def test_a_shifted_grid_equals_rolling_by_hand(axes, seed, channels_last):
     grid, shape = [count for count, _ in axes], [count + extra for count, extra in axes]
+    assume(math.prod(grid) > 1)
     images = torch.rand(2, *shape, 2, generator=seeded(seed)).add(1).movedim(-1, 1)
     images = images if channels_last else images.contiguous()
     masker, count, every = SaliencyMasker([0.5], grid, shift=True), math.prod(grid), tuple(range(len(grid)))

@@ -61,15 +61,21 @@ def test_two_passes_in_one_epoch_differ_although_workers_copy_the_generator():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("error::UserWarning:cbmlib", "error:a loader's workers")
-def test_what_would_freeze_or_repeat_in_a_worker_says_so():
-    repeating = partial(mask_patches, ratio=0.5, generator=torch.Generator())
-    for collate, shape, words in (
-        (MaskTransform(RATIOS), (1, 8, 8), "set_epoch"),
-        (repeating, (1, 1, 8, 8), "use MaskTransform"),
-    ):
-        with pytest.raises(UserWarning, match=words):
-            list(DataLoader([torch.ones(shape)], None, num_workers=1, collate_fn=collate))
+def test_a_worker_refuses_a_schedule_that_stands_still():
+    with pytest.raises(RuntimeError, match="call set_epoch"):
+        list(DataLoader([torch.ones(1, 8, 8)], None, num_workers=1, collate_fn=MaskTransform(RATIOS)))
+
+
+@pytest.mark.slow
+def test_mask_patches_with_a_generator_gives_new_masks_in_each_worker_and_pass():
+    def two_passes():
+        torch.manual_seed(0)
+        mask = partial(mask_patches, ratio=0.5, grid=8, generator=torch.Generator().manual_seed(1))
+        loader = DataLoader([torch.ones(1, 1, 8, 8)] * 4, None, num_workers=2, collate_fn=mask)
+        return torch.cat([*loader, *loader])
+
+    masked = two_passes()
+    assert len(masked.unique(dim=0)) == 8 and torch.equal(masked, two_passes())
 
 
 def test_ranks_with_one_seed_differ(monkeypatch):
@@ -102,6 +108,32 @@ def test_in_torchvision_labels_boxes_and_masks_pass_through():
         assert after["boxes"].tolist() == [[11, 1, 15, 5]] and after["masks"].all()
 
 
+@pytest.mark.slow
+def test_the_image_is_found_by_its_type_wherever_it_stands():
+    from torchvision import tv_tensors
+    from torchvision.transforms import v2
+
+    pipeline = v2.Compose([v2.RandomHorizontalFlip(0), MaskTransform([0.5])])
+    image, plain = tv_tensors.Image(torch.ones(3, 8, 8)), torch.ones(5, 8, 8)
+    for target in (tv_tensors.Mask(torch.ones(1, 8, 8)), plain):
+        assert [part.mean() for part in pipeline(target, image)] == [1, 0.5]
+        nested = pipeline({"target": target, "inputs": [7, image]})
+        assert nested["target"].all() and nested["inputs"][1].mean() == 0.5
+    assert [part.mean() for part in pipeline(tv_tensors.Mask(torch.ones(1, 8, 8)), plain)] == [1, 0.5]
+
+    clip = pipeline(tv_tensors.Video(torch.ones(5, 3, 8, 8)))
+    assert type(clip) is tv_tensors.Video and clip.mean() == 0.5 and (clip == clip[0, 0]).all()
+
+
+@pytest.mark.parametrize(
+    "target", [7, torch.ones(2, 4), torch.ones(1, 8, 8).long(), torch.ones(1, 8, 8).bool()]
+)
+def test_a_plain_image_is_found_by_its_layout(target):
+    for sample, place in (((target, torch.ones(3, 8, 8)), 1), ({"y": target, "x": torch.ones(3, 8, 8)}, "x")):
+        masked = MaskTransform([0.5])(sample)
+        assert masked[place].mean() == 0.5 and masked["y" if place == "x" else 0] is target
+
+
 def test_volumes_and_named_samples():
     sample = MaskTransform([0.5], 2)(namedtuple("Sample", "scan label")(torch.ones(1, 4, 6, 8), 7))
     assert sample.label == 7 and sample.scan.shape == (1, 4, 6, 8) and sample.scan.mean() == 0.5
@@ -111,7 +143,9 @@ def test_volumes_and_named_samples():
     ("sample", "error", "words"),
     [
         (torch.ones(3, 8, 8).numpy(), TypeError, "after ToTensor"),
-        ({"scan": torch.ones(3, 8, 8)}, TypeError, "name it pixel_values or image"),
+        ((torch.ones(8, 8, 3).numpy(), torch.ones(1, 8, 8)), TypeError, "after ToTensor"),
+        ({"scan": torch.ones(3, 8, 8), "depth": torch.ones(1, 8, 8)}, ValueError, "name it pixel_values"),
+        ((torch.ones(1, 8, 8).byte(), torch.ones(3, 8, 8)), ValueError, r"at \[0\] or \[1\]"),
         (torch.ones(5, 3, 8, 8), ValueError, "SaliencyMasker for a batch"),
         (torch.ones(8, 8, 3), ValueError, r"\(C, H, W\)"),
         (torch.ones(8, 8), ValueError, r"\(C, H, W\)"),

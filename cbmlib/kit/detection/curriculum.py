@@ -12,9 +12,9 @@ from ultralytics.utils import RANK
 from ultralytics.utils.torch_utils import unwrap_model
 
 from cbmlib.kit.regimes import Batch, Context, Regime, build_regime
-from cbmlib.kit.support.settings import Recipe
+from cbmlib.kit.support.settings import MAX_EPOCHS, Recipe
 from cbmlib.kit.training.optimiser import layer_depths, rate_scale, scales_rates
-from cbmlib.kit.training.task import stream_generator
+from cbmlib.kit.training.streams import stream_generator
 
 
 class MixedTargets(nn.Module):
@@ -41,29 +41,28 @@ class Curriculum(BaseTrainer):
     generators: list[torch.Generator] = []
 
     def regime_context(self) -> Context:
-        side, device = self.args.imgsz, self.device
-        recipe = Recipe(epochs=self.epochs, reference_epochs=self.epochs, side=side)
-        return Context(
-            recipe, self.data["nc"], len(self.train_loader.dataset), (side, side), device, detection=True
-        )
+        side = self.args.imgsz
+        epochs = min(self.epochs, MAX_EPOCHS)  # ultralytics' `time` argument may estimate any number.
+        recipe = Recipe(epochs=epochs, reference_epochs=epochs, side=side)
+        samples = len(self.train_loader.dataset)
+        return Context(recipe, self.data["nc"], samples, (side, side), self.device, detection=True)
+
+    def build_regimes(self) -> list[Regime]:
+        context = self.regime_context()
+        return [build_regime(name, options, context) for name, options in self.regime_options.items()]
 
     def build_optimizer(self, model: nn.Module, *arguments: Any, **keywords: Any) -> Any:
         # The first hook with the model, the data and the final image size all in place, and it
         # comes before the moving average copies the model.
-        context, model = self.regime_context(), unwrap_model(model)
-        self.regimes = [build_regime(name, options, context) for name, options in self.regime_options.items()]
+        model = unwrap_model(model)
+        self.regimes = self.build_regimes()
         for regime in self.regimes:
             regime.attach(model)
         optimiser = super().build_optimizer(model, *arguments, **keywords)
         if scales_rates(self.regimes):
             self.args.warmup_epochs = 0  # The warm-up would overwrite the layers' rates.
             depths = layer_depths(model, torch.zeros(1, self.data["channels"], 64, 64, device=self.device))
-            optimiser.param_groups = [
-                group | {"params": members, "depth": depth}
-                for depth in sorted(set(depths.values()))
-                for group in optimiser.param_groups
-                if (members := [parameter for parameter in group["params"] if depths[parameter] == depth])
-            ]
+            optimiser.param_groups = _split_by_depth(optimiser.param_groups, depths)
         return optimiser
 
     def _setup_scheduler(self) -> None:
@@ -91,7 +90,9 @@ class Curriculum(BaseTrainer):
     def preprocess_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
         for regime in self.regimes:
             batch["img"] = regime.transform_pixels(batch["img"])
-        batch = super().preprocess_batch(batch)
+        return self.apply_regimes(super().preprocess_batch(batch))
+
+    def apply_regimes(self, batch: dict[str, Any]) -> dict[str, Any]:
         classes = self.shown_targets(batch)
         shown = Batch(batch["img"], classes, torch.arange(len(batch["img"]), device=self.device))
         with torch.autocast(self.device.type, enabled=False):
@@ -120,3 +121,14 @@ class Curriculum(BaseTrainer):
 
 class CurriculumTrainer(Curriculum, DetectionTrainer):
     """The regimes in the training of a detector."""
+
+
+def _split_by_depth(groups: list[dict[str, Any]], depths: Mapping[Any, float]) -> list[dict[str, Any]]:
+    """Split each of an optimiser's groups into one for each depth, so that each can have its own rate."""
+    split = []
+    for depth in sorted(set(depths.values())):
+        for group in groups:
+            members = [parameter for parameter in group["params"] if depths[parameter] == depth]
+            if members:
+                split.append(group | {"params": members, "depth": depth})
+    return split
