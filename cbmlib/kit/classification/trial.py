@@ -14,6 +14,9 @@ class ClassificationTrial(Trainer):
         samples = FewSamples(pixels, classes)
         super().__init__(task, RunData([str(label) for label in range(classes)], samples, samples))
 
+    def shown_images(self, epoch: int, positions: Tensor) -> Tensor:
+        return self.step.shown_batch(*next(self.step_inputs(epoch, positions))).images.detach()
+
     def try_step(self, epoch: int, positions: Tensor) -> tuple[Tensor, Tensor]:
         shown: list[Batch] = []
         self.step.on_batch = shown.append

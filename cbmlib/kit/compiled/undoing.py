@@ -15,12 +15,11 @@ from cbmlib.kit.training.step import Step
 def undone(step: Step) -> Iterator[None]:
     """Restore model, optimiser, regimes and generators in place: a graph holds their addresses."""
     saved = {tensor: tensor.detach().clone() for tensor in _tensors(step)}
-    containers = [
-        (container, container.copy())
-        for regime in step.regimes
-        for container in (vars(regime), *vars(regime).values())
-        if isinstance(container, (list, dict))
-    ]
+    containers = []
+    for regime in step.regimes:
+        for value in (vars(regime), *vars(regime).values()):
+            if isinstance(value, (list, dict)):
+                containers.append((value, value.copy()))
     device = step.context.device
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):

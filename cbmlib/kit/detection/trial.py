@@ -33,11 +33,14 @@ class DetectionTrial:
         start_regimes(self.regimes, epoch)
         torch.manual_seed(stream_seed(self.task.seed, epoch, "trial"))
 
-    def try_step(self, epoch: int, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """No regime sees a detector's loss, so the step ends with the forward pass."""
+    def shown_images(self, epoch: int, positions: Tensor) -> Tensor:
         images = transformed_pixels(self.regimes, self.pixels[positions]) / 255
         batch = Batch(images, torch.eye(self.classes), torch.arange(len(images)))
         noises = [torch.rand(len(images), regime.random_numbers()) for regime in self.regimes]
-        shown = transformed_batch(self.regimes, batch, noises).images.detach()
-        self.model(shown)
-        return shown, shown.mean()
+        return transformed_batch(self.regimes, batch, noises).images.detach()
+
+    def try_step(self, epoch: int, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """No regime sees a detector's loss, so the step ends with the forward pass."""
+        images = self.shown_images(epoch, positions)
+        self.model(images)
+        return images, images.mean()

@@ -39,11 +39,11 @@ def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[
 
 
 def _rehearse_own_regimes(design: Design) -> None:
-    """Rehearse each combination of regimes that has one of the user's, on one of its models."""
-    conditions: dict[tuple[str, ...], Condition] = {}
+    """Rehearse each combination of regimes that has one of the user's, once on each model."""
+    conditions: dict[object, Condition] = {}
     for condition in design.conditions:
         if any(name in design.request.regime_files for name in condition.arm.regimes):
-            conditions.setdefault(condition.arm.regimes, condition)
+            conditions.setdefault((condition.arm.regimes, condition.recipe.model), condition)
     for condition in conditions.values():
         options = {regime.name: regime.all_options for regime in condition.regimes}
         rehearse(condition.kind, condition.recipe, options)

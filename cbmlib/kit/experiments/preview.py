@@ -9,7 +9,7 @@ from torch import Tensor
 from cbmlib.kit.data.catalog import is_present
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.study import Study, joint_plan
-from cbmlib.kit.regimes import Regime
+from cbmlib.kit.regimes import Regime, overrides
 from cbmlib.kit.support.clock import OutOfTime
 from cbmlib.kit.training.rehearsal import start_trial, trying
 
@@ -42,10 +42,11 @@ def preview(study: Study) -> dict[str, list[View]]:
 
 
 def _views(study: Study, condition: Condition) -> list[View]:
-    """Take one step of the untrained model for each of a few epochs, and note what it was shown."""
+    """Return what the untrained model is shown in a few of the epochs."""
     task = study.inputs.jobs(condition)[0].task()
     dataset = study.inputs.dataset(condition)
     pixels = condition.kind.examples(dataset, condition.recipe)
+    positions = torch.arange(len(pixels))
     views = []
     with trying(task):
         trial = start_trial(condition.kind, task, pixels, len(dataset.classes))
@@ -53,12 +54,21 @@ def _views(study: Study, condition: Condition) -> list[View]:
             return []
         for epoch in _shown_epochs(condition.recipe.epochs):
             trial.start_epoch(epoch)
-            images, _ = trial.try_step(epoch, torch.arange(2) % len(pixels))
+            if any(map(_follows_the_training, trial.regimes)):
+                images, _ = trial.try_step(epoch, positions)
+            else:  # The rest of the step could not change a picture, and is slow on a large model.
+                images = trial.shown_images(epoch, positions)
             for regime in trial.regimes:
                 images = regime.illustrate(images)
             picture = _picture(images[0], condition.kind.pixel_range)
             views.append(View(epoch + 1, picture, _leading_values(trial.regimes)))
     return views
+
+
+def _follows_the_training(regime: Regime) -> bool:
+    """Return whether what the regime does to images can depend on the model, or on its losses."""
+    sees_the_step = overrides(type(regime), "attach") or overrides(type(regime), "transform_loss")
+    return sees_the_step and regime.changes_images()
 
 
 def _shown_epochs(epochs: int) -> list[int]:

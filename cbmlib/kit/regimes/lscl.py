@@ -50,7 +50,7 @@ class LSCL(Regime):
         return "no class is similar to another"
 
     def changes_images(self) -> bool:
-        return type(self).transform_batch is not LSCL.transform_batch
+        return type(self) is not LSCL  # It changes only the targets, but a subclass may do more.
 
     def set_epoch(self, epoch: int) -> None:
         assert self.context.class_similarity is not None

@@ -45,8 +45,9 @@ def _named_data(regime: RegimeSpec, beside: Path) -> dict[str, str]:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str) and value:
-        yield value
+    if isinstance(value, str):
+        if value.strip("./~"):  # "/" or "." is a separator, not everything on the disk.
+            yield value
     elif isinstance(value, (list, dict)):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _texts(part)

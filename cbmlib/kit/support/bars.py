@@ -20,9 +20,6 @@ class ProgressBar(tqdm):
         # `say` redraws every bar, also one whose silent seconds are not over.
         return self.format_dict["elapsed"] >= self.delay and super().display(msg, pos)
 
-    def set(self, position: float) -> None:
-        self.update(position - self.n)
-
 
 class _LogLines(ProgressBar):
     """A log cannot redraw a line, so it gets a whole one now and then."""

@@ -38,6 +38,9 @@ class Trial(Protocol):
 
     def start_epoch(self, epoch: int) -> None: ...
 
+    def shown_images(self, epoch: int, positions: Tensor) -> Tensor:
+        """Return these samples as the model would be shown them. This is the first half of a step."""
+
     def try_step(self, epoch: int, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Take a step on these samples. Return the images that the model saw, and what came of them."""
 

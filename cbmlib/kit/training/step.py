@@ -42,12 +42,17 @@ class Step:
         # The cast cache would outlive a CUDA graph's capture.
         return torch.autocast(self.context.device.type, torch.bfloat16, cache_enabled=False)
 
-    def objective(self, pixels: Tensor, indices: Tensor, *noises: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the loss to minimise, and what to add to `totals`."""
+    def shown_batch(self, pixels: Tensor, indices: Tensor, *noises: Tensor) -> Batch:
+        """Return stored pixels as the model is shown them: augmented, and changed by the regimes."""
         recipe, labels = self.context.recipe, self.labels[indices]
         images = augment(recipe.augmentation, normalise(pixels, recipe.side), noises[0])
         targets = (labels[:, None] == torch.arange(self.context.classes, device=labels.device)).float()
-        batch = transformed_batch(self.regimes, Batch(images, targets, indices), noises[1:])
+        return transformed_batch(self.regimes, Batch(images, targets, indices), noises[1:])
+
+    def objective(self, pixels: Tensor, indices: Tensor, *noises: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss to minimise, and what to add to `totals`."""
+        recipe, labels = self.context.recipe, self.labels[indices]
+        batch = self.shown_batch(pixels, indices, *noises)
         if self.on_batch is not None:
             self.on_batch(batch)
         targets, weights = batch.targets, None

@@ -1,3 +1,0 @@
-from cbmlib.kit.detection.scoring import average_precisions
-
-__all__ = ["average_precisions"]
