@@ -135,8 +135,10 @@ def test_options_without_effect_are_named(name, options, unused):
 
 
 def test_the_manual_lists_every_option():
-    manual = (ROOT / "docs/regimes.md").read_text()
+    paragraphs = (ROOT / "docs/regimes.md").read_text().replace("\n|", "\n\n|").split("\n\n")
     ours = [kind for kind in REGISTRY.values() if kind.__module__.startswith("cbmlib") and not kind.pretrains]
-    ours.remove(REGISTRY["recommended"])  # It has CBM's options.
-    options = [f"`{kind.name}.{option}`" for kind in ours for option in kind.Options.model_fields]
-    assert len(ours) >= 15 and [option for option in options if option not in manual] == []
+    assert len(ours) >= 15
+    for kind in ours:
+        name = "cbm" if kind.name == "recommended" else kind.name  # It has CBM's options.
+        about_it = " ".join(paragraph for paragraph in paragraphs if f"`{name}`" in paragraph)
+        assert [option for option in kind.Options.model_fields if f"`{option}`" not in about_it] == []
