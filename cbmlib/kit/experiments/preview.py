@@ -8,7 +8,8 @@ from torch import Tensor
 
 from cbmlib.kit.data.catalog import is_present
 from cbmlib.kit.experiments.condition import Condition
-from cbmlib.kit.experiments.study import Study, joint_plan
+from cbmlib.kit.experiments.running import joint_plan
+from cbmlib.kit.experiments.study import Study
 from cbmlib.kit.regimes import Regime, overrides
 from cbmlib.kit.support.clock import OutOfTime
 from cbmlib.kit.training.rehearsal import start_trial, trying
