@@ -59,9 +59,7 @@ def test_skip_unreadable_in_a_notebook_is_honoured(tmp_path):
 
 
 def test_a_notebook_gets_advice_in_its_own_words(monkeypatch):
-    import ipykernel  # noqa: F401
-
-    monkeypatch.delenv("CBM_HEADLESS", raising=False)
+    monkeypatch.setattr("cbmlib.kit.reporting.display.is_run_by_hand", lambda: True)
     advice = "2 of 3 runs are not finished; `make table2 PROFILE=cpu` goes on with them. Add SEEDS."
     assert reworded(advice).endswith("; running the notebook again goes on with them. Add `seeds`.")
     error = kit.UserError("set DATA to /my/DATA/x, or use PROFILE=cpu, FORCE=1 (--force) or SET")

@@ -5,7 +5,16 @@ from .experiments.request import make_request
 from .experiments.study import Study
 from .explorer.controls import MaskExplorer
 from .inference.saved import load_model, save_model
-from .notebooks import answer, conclude, data_behind, save_report, show_arms, show_differences, show_results
+from .notebooks import (
+    answer,
+    conclude,
+    data_behind,
+    save_report,
+    show_arms,
+    show_differences,
+    show_hyperparameters,
+    show_results,
+)
 from .regimes import Batch, Context, EpochMean, Panel, Regime
 from .regimes.scored import ScoredMasking
 from .reporting.answer import plain_answer
@@ -66,6 +75,7 @@ __all__ = [
     "show",
     "show_arms",
     "show_differences",
+    "show_hyperparameters",
     "show_results",
     "sweep_plot",
     "tests_table",

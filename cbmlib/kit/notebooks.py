@@ -11,6 +11,7 @@ from cbmlib.kit.analysis.comparisons import compare
 from cbmlib.kit.analysis.metrics import metric_named
 from cbmlib.kit.analysis.published import Published
 from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.preview import preview
 from cbmlib.kit.experiments.privacy import keep_stored_runs_out_of_git
 from cbmlib.kit.experiments.request import Request
@@ -18,12 +19,12 @@ from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.experiments.running import stoppable
 from cbmlib.kit.experiments.study import Study
 from cbmlib.kit.reporting.answer import plain_answer
-from cbmlib.kit.reporting.display import advise, show
+from cbmlib.kit.reporting.display import advise, export, show
 from cbmlib.kit.reporting.exhibits import write_exhibits
 from cbmlib.kit.reporting.galleries import arms_figure
 from cbmlib.kit.reporting.remedies import lacking_models
 from cbmlib.kit.reporting.report import write_report
-from cbmlib.kit.reporting.settings_tables import arms_table, split_csv
+from cbmlib.kit.reporting.settings_tables import arms_table, hyperparameter_table, split_csv
 from cbmlib.kit.reporting.tables import results_table
 from cbmlib.kit.reporting.text_table import Table
 from cbmlib.kit.reporting.verdicts import claims_table, conclusion
@@ -107,6 +108,13 @@ def data_behind(study: Study, results: Results) -> Any:
             return study.inputs.dataset(study.design.conditions[0])
     print("The figure waits for one seed at which every arm has finished.", flush=True)
     return None
+
+
+def show_hyperparameters(request: Request) -> None:
+    """Show Table 1, and write it where the runs' own tables go."""
+    table = hyperparameter_table(request)
+    show(table, terminal=True)
+    export(make_design("table2", request).request.output, table)
 
 
 def save_report(request: Request, experiments: list[Results]) -> None:

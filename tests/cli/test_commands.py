@@ -115,7 +115,7 @@ def test_all_trains_each_run_once_and_ends_with_the_report(command, tmp_path, mo
     )
     png = io.BytesIO()  # Rendering is slow, and has tests of its own.
     picture(0).save(png, "png")
-    monkeypatch.setattr("cbmlib.kit.reporting.captioned_plot.Plot._png", lambda *_: png.getvalue())
+    monkeypatch.setattr("cbmlib.kit.reporting.captioned_plot.Plot.png", lambda *_, **__: png.getvalue())
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     words = subprocess.check_output(
         ["make", "-s", "-o", "setup", "all", "PROFILE=smoke", "SEEDS=0", "CBM=printf '%s\\n'"],

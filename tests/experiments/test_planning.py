@@ -51,7 +51,7 @@ def test_the_plan_fixes_the_seeds_of_the_profiles_own_protocol():
 
 
 @pytest.mark.slow
-def test_missing_data_costs_only_its_own_cells(tmp_path):
+def test_missing_data_costs_only_its_own_cells(command, tmp_path):
     results = study(tmp_path, regimes="cbm", datasets="sport_balls,digits", data=tmp_path).run()
     assert [result.status for result in results.conditions] == ["missing", "complete"]
     with pytest.raises(UserError, match="kaggle.com"):

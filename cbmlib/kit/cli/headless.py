@@ -97,7 +97,7 @@ def _for_the_user(error: Exception, source: Path, executed: Path) -> UserError:
 
 
 def _is_a_message(error: Exception) -> bool:
-    names = [kind.__name__ for kind in (UserError, *UserError.__subclasses__())]
+    names = ["UserError", *(kind.__name__ for kind in UserError.__subclasses__())]
     return isinstance(error, papermill.PapermillExecutionError) and error.ename in names
 
 

@@ -110,7 +110,7 @@ def _datasets(experiment: Experiment, request: Request, usual: list[str]) -> lis
             raise UserError(f"both DATA ({data.name}) and DATASETS name data to train on; remove one")
         return named
     # An experiment of the user's may name folders that lie under DATA.
-    lies_under_data = any(name not in CATALOG and any(folder.glob(f"{name}*")) for name in usual)
+    lies_under_data = any(_lies_under(name, folder) for name in usual)
     is_named = request.data_is_a_set or not experiment.datasets
     if data and is_named and (data.is_file() or not lies_under_data):
         known = [CATALOG[name] for name in (*experiment.datasets, *usual) if name in CATALOG]
@@ -118,6 +118,14 @@ def _datasets(experiment: Experiment, request: Request, usual: list[str]) -> lis
     if not usual:
         raise UserError(f"{experiment.name} needs your data: set DATA to a folder of class folders")
     return [find_entry(name, folder) for name in usual]
+
+
+def _lies_under(name: str, folder: Path) -> bool:
+    try:
+        path = find_entry(name, folder).path
+    except UserError:
+        return False
+    return path is not None and path.is_relative_to(folder)
 
 
 def _would_be_ignored(data: Path, datasets: list[Entry]) -> bool:

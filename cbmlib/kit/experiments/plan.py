@@ -130,7 +130,7 @@ def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | Non
         basis = "assumed speeds"
     lines = [f"{line}; estimated time {duration(needed)} with {workers} worker(s) on {device}, from {basis}"]
     if time_limit is not None and time_limit < needed:
-        lines.append(f"It stops in {duration(max(time_limit, 0))}; the same command goes on from there.")
+        lines.append(f"It stops in {duration(max(time_limit, 0))}; running this again goes on from there.")
         if time_limit < first.epoch_seconds:
             epoch = duration(first.epoch_seconds)
             lines.append(f"warning: an epoch takes about {epoch}, and an unfinished one is lost; raise HOURS")

@@ -133,7 +133,7 @@ class Results:
         lacking = list(dict.fromkeys(result.unavailable for result in self.conditions if result.unavailable))
         what = "runs failed" if failures else "runs lack their inputs"
         raise_problems(
-            f"{what}; the rest are in the table, and the same command tries these again", failures + lacking
+            f"{what}; the rest are in the table, and running this again retries these", failures + lacking
         )
 
     def _merely_loses(self, result: ConditionResult) -> bool:

@@ -20,6 +20,7 @@ from cbmlib.kit.experiments.status import intent_of, save_intent
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.clock import OutOfTime, is_past
+from cbmlib.kit.support.project import in_users_words
 
 if TYPE_CHECKING:
     from cbmlib.kit.experiments.study import Study
@@ -65,7 +66,7 @@ def print_plan(studies: Sequence["Study"]) -> None:
         lines += outdated_lines(study.results_so_far(records), study.inputs, records)
     if request.dry_run:
         lines = [columns_table(plan, workers), "", *lines, *needs_lines(plan)]
-    say("\n".join(dict.fromkeys(lines)))
+    say(in_users_words("\n".join(dict.fromkeys(lines))))
 
 
 def train(studies: Sequence["Study"]) -> None:
@@ -117,7 +118,7 @@ def _workers(studies: Sequence["Study"], seconds_of_work: float = 0) -> int:
         return first.request.jobs
     if first.cluster:
         return first.cluster.parallel
-    needs = set()
+    needs: set[tuple[str, int]] = set()
     for study in studies:
         needs.update((study.inputs.device(c), c.resources.threads) for c in study.design.conditions)
     most = min(workers_for(device, threads) for device, threads in needs)

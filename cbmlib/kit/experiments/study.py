@@ -31,7 +31,7 @@ from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.clock import OutOfTime
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.support.project import earlier_notebook
+from cbmlib.kit.support.project import earlier_notebook, in_users_words
 
 
 class Study:
@@ -83,7 +83,8 @@ class Study:
         return {condition: self.inputs.jobs(condition) for condition in self.design.conditions}
 
     def missing(self) -> list[tuple[Condition, Job]]:
-        finished, missing = self.store.finished(), {}
+        finished = self.store.finished()
+        missing: dict[str, tuple[Condition, Job]] = {}  # Arms with equal settings share a run.
         for condition, jobs in self.jobs.items():
             missing |= {job.run.key: (condition, job) for job in jobs if job.run.key not in finished}
         return list(missing.values())
@@ -160,7 +161,7 @@ class Study:
                 self.inputs.check_weights(condition)
         except UserError as error:
             if str(error) not in self._unavailable.values():
-                say(f"warning: {error}\n  The runs that need it are left out.")
+                say(in_users_words(f"warning: {error}\n  The runs that need it are left out."))
             self._unavailable[condition] = str(error)
             return {}
         return jobs

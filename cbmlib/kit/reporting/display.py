@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.remedies import cbm_program, short_path
 from cbmlib.kit.reporting.text_table import Table
 from cbmlib.kit.support.errors import in_notebook_words
+from cbmlib.kit.support.project import is_run_by_hand
 
 _THIS_COMMAND = re.compile(
     r"(`(make|cbm run) [^`]+`( with the same options)?|the same command)(?= goes on| makes)"
@@ -42,7 +42,7 @@ def advise(text: str) -> None:
 
 def reworded(text: str) -> str:
     """Word advice for someone who runs the notebook by hand. For a command it stays as it is."""
-    if os.environ.get("CBM_HEADLESS") or "ipykernel" not in sys.modules:
+    if not is_run_by_hand():
         return text
     text = _THIS_COMMAND.sub("running the notebook again", text)
     text = _LISTING_COMMAND.sub(r"\2 lists ", text)

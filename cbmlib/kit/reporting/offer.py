@@ -111,7 +111,7 @@ def _model_lines(chosen: Contestant, request: Request) -> list[str]:
     """Offer the arm's best model whose file is whole."""
     result, validation = chosen.result, chosen.validation
     seeds = sorted(result.finished, key=lambda seed: (-validation.get(seed, 0), seed))
-    lines = []
+    lines: list[str] = []
     for seed in seeds:
         record = result.finished[seed]
         fault = model_fault(request, record)

@@ -1,9 +1,11 @@
-"""Where the notebooks and params are: the user's copies if there are any, else the package's."""
+"""Where the kit is run from. Its notebooks and params are the user's copies there, or else the package's."""
 
+import os
 import shutil
+import sys
 from pathlib import Path
 
-from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.errors import UserError, in_notebook_words
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries them inside the package; in a checkout they lie beside it.
@@ -14,6 +16,15 @@ def project_folder() -> Path:
     """Return the working folder, or its parent for a kernel started in `notebooks/`."""
     here = Path.cwd()
     return here.parent if here.name == "notebooks" else here
+
+
+def is_run_by_hand() -> bool:
+    """Say whether this is a notebook that someone runs in Jupyter, and not one that `cbm run` drives."""
+    return type(sys.stdout).__module__.startswith("ipykernel") and not os.environ.get("CBM_HEADLESS")
+
+
+def in_users_words(advice: str) -> str:
+    return in_notebook_words(advice) if is_run_by_hand() else advice
 
 
 def kit_file(relative: str) -> Path:
