@@ -75,7 +75,7 @@ def offer_lines(contestants: list[Contestant], request: Request) -> list[str]:
         return ["", "No model is offered, since each arm has learnt nothing or is worse than its baseline."]
     if all(contestant.validation for contestant in standing):
         chosen = max(standing, key=lambda contestant: fmean(contestant.validation.values()))
-        reasons = [_RULE, _ranking(contestants)]
+        reasons = [_RULE, _ranking(contestants, chosen)]
     else:
         chosen = next((contestant for contestant in standing if contestant.helps), standing[0])
         reasons = [_RULE_WITHOUT_VALIDATION]
@@ -99,12 +99,15 @@ def _validation_scores(result: ConditionResult, metric: str) -> dict[int, float]
     return {seed: metric_named(metric).direction * score for seed, score in found.items()}
 
 
-def _ranking(contestants: list[Contestant]) -> str:
-    named = metric_named(contestants[0].metric)
+def _ranking(contestants: list[Contestant], chosen: Contestant) -> str:
+    named = metric_named(chosen.metric)
     means = {c.label: fmean(c.validation.values()) for c in contestants if c.validation}
     best_first = sorted(means, key=lambda label: -means[label])
     parts = [f"{label} {named.direction * means[label]:.{named.digits}f}" for label in best_first]
-    return f"Mean validation {named.phrase}: {'; '.join(parts)}."
+    text = f"Mean validation {named.phrase}: {'; '.join(parts)}."
+    if means[best_first[0]] > means[chosen.label]:
+        text += f" {best_first[0]} leads there, but is not shown to help."
+    return text
 
 
 def _model_lines(chosen: Contestant, request: Request) -> list[str]:
