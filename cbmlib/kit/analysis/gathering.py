@@ -28,17 +28,17 @@ def gather_other_scale(request: Request) -> list[Results]:
     return gather(replace(request, profile=load_profile(name), settings={}, own=Own(), regime_files={}))
 
 
-def is_begun(result: ConditionResult) -> bool:
+def was_tried(result: ConditionResult) -> bool:
     return bool(result.finished or result.paused or result.errors)
 
 
 def has_runs(results: Results) -> bool:
-    return any(is_begun(result) for result in results.conditions)
+    return any(was_tried(result) for result in results.conditions)
 
 
 def only_begun(results: Results) -> Results:
     """Leave out the conditions that have no run, unless none has one."""
-    begun = [result for result in results.conditions if is_begun(result)]
+    begun = [result for result in results.conditions if was_tried(result)]
     return replace(results, conditions=begun) if begun else results
 
 

@@ -69,11 +69,7 @@ class Published:
 
 def is_the_papers(design: Design) -> bool:
     """Say whether the experiment is one of the paper's tables or figures."""
-    return not is_own(design) and design.experiment.name.rstrip("0123456789") in ("table", "figure")
-
-
-def is_own(design: Design) -> bool:
-    return design.experiment is design.request.own.experiment
+    return not design.is_own and design.experiment.name.rstrip("0123456789") in ("table", "figure")
 
 
 def has_the_papers_protocol(design: Design) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cbmlib.kit.analysis.metrics import metric_named as metric_named  # MOVING
 from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
 from cbmlib.kit.store.record import Record
 

@@ -146,14 +146,6 @@ def idle_arms(results: Results) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def has_diverged(result: ConditionResult) -> bool:
-    return any(error.startswith("diverged") for error in result.errors.values())
-
-
-def is_search(design: Design) -> bool:
-    return bool(design.experiment.search) or design.experiment.name.endswith("_search")
-
-
 def _begun_conditions(results: Results) -> list[Condition]:
     return [result.condition for result in results.conditions if begun_runs(result)]
 

@@ -8,7 +8,6 @@ from cbmlib.kit.analysis.metrics import metric_named
 from cbmlib.kit.analysis.scores import paused_scores, scores
 from cbmlib.kit.analysis.statistics import mean_and_deviation
 from cbmlib.kit.experiments.results import ConditionResult
-from cbmlib.kit.reporting.captions import has_diverged
 from cbmlib.kit.reporting.text_table import NOTHING
 
 
@@ -31,7 +30,7 @@ def measured_text(result: ConditionResult, metric: str) -> str:
 
 
 def failure_text(result: ConditionResult) -> str:
-    return "diverged" if has_diverged(result) else "failed"
+    return "diverged" if result.diverged else "failed"
 
 
 def rough_mean_text(values: list[float], metric: str) -> str:

@@ -2,13 +2,11 @@
 
 from cbmlib.kit.analysis.calibration import reliability
 from cbmlib.kit.analysis.comparisons import with_baselines
-from cbmlib.kit.analysis.published import is_own
 from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.reporting.answer import plain_answer
 from cbmlib.kit.reporting.applied_plots import applied_panels, applied_plot, pacing_plot
 from cbmlib.kit.reporting.captioned_plot import Plot
-from cbmlib.kit.reporting.captions import is_search
 from cbmlib.kit.reporting.class_plots import confusion_plot, reliability_plot
 from cbmlib.kit.reporting.class_tables import classes_table, confusion_table
 from cbmlib.kit.reporting.display import announce
@@ -41,7 +39,7 @@ def write_exhibits(results: Results) -> list[Table | Plot]:
 def exhibited_tables(results: Results) -> list[Table]:
     design = results.design
     tables = [results_table(results)]
-    if is_gallery(design) or is_search(design):
+    if is_gallery(design) or design.is_search:
         return tables
     if with_baselines(results):
         tables.append(differences_table(results))
@@ -58,7 +56,7 @@ def exhibited_plots(results: Results) -> list[Plot]:
     design = results.design
     if is_gallery(design):
         return []
-    if is_search(design):
+    if design.is_search:
         return [sweep_plot(results)]
     plots = []
     if not design.experiment.sweep:
@@ -67,7 +65,7 @@ def exhibited_plots(results: Results) -> list[Plot]:
         plots.append(sweep_plot(results))
     if with_baselines(results):
         plots.append(differences_plot(results))
-    if design.experiment.name == "pspd" and not is_own(design):
+    if design.experiment.name == "pspd" and not design.is_own:
         plots.append(pacing_plot(results))
     elif applied_panels(results):
         plots.append(applied_plot(results))
@@ -82,7 +80,7 @@ def exhibited_plots(results: Results) -> list[Plot]:
 
 def is_gallery(design: Design) -> bool:
     """Say whether its figure shows the data's own pictures, so that only its notebook can draw it."""
-    return design.experiment.name in ("figure6", "figure7") and not is_own(design)
+    return design.experiment.name in ("figure6", "figure7") and not design.is_own
 
 
 def _has_several_points(design: Design) -> bool:
@@ -92,6 +90,4 @@ def _has_several_points(design: Design) -> bool:
 
 def _has_a_plain_answer(design: Design) -> bool:
     """An experiment that names no data set asks about the user's own."""
-    return (
-        not design.experiment.datasets and not is_search(design) and not design.conditions[0].kind.has_boxes
-    )
+    return not design.experiment.datasets and not design.is_search and not design.conditions[0].kind.has_boxes

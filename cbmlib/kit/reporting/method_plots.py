@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from cbmlib.kit.reporting.captioned_plot import Plot
-from cbmlib.kit.reporting.photograph import read_photograph as read_photograph  # MOVING
 from cbmlib.kit.reporting.style import bare, line_style, panels, styled
 from cbmlib.kit.support.errors import UserError
 from cbmlib.masking import hidden_count, mask_patches

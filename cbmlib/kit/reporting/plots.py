@@ -167,7 +167,3 @@ def _draw_sweep_ticks(axis: Any, ticks: list[str], lines: list[Points]) -> None:
     slant = {"rotation": 35, "ha": "right"} if is_crowded else {}
     axis.set_xticks(range(len(ticks)), ticks, **slant)
     axis.set_xlim(-0.5, max(len(ticks), 1) - 0.5)
-
-
-from cbmlib.kit.reporting.applied_plots import applied_plot as applied_plot  # noqa: E402  # MOVING
-from cbmlib.kit.reporting.class_plots import confusion_plot as confusion_plot  # noqa: E402  # MOVING

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from cbmlib.kit.analysis.claims import Judgement, judge
-from cbmlib.kit.analysis.gathering import gather as gather  # MOVING
 from cbmlib.kit.analysis.gathering import gather_other_scale, has_runs, only_begun
 from cbmlib.kit.analysis.published import Published
 from cbmlib.kit.experiments.request import Request

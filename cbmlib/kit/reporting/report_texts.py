@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cbmlib.kit.analysis.claims import NOT_THE_PAPERS, VERDICTS, Judgement, judge
 from cbmlib.kit.analysis.comparisons import mixes_hardware, pair_label, with_baselines
-from cbmlib.kit.analysis.gathering import has_runs, is_begun
+from cbmlib.kit.analysis.gathering import has_runs, was_tried
 from cbmlib.kit.analysis.metrics import metric_named
 from cbmlib.kit.analysis.published import PAPER, Published
 from cbmlib.kit.analysis.scores import begun_runs
@@ -111,7 +111,7 @@ def what_is_not_run(experiments: list[Results], folder: Path) -> list[str]:
         if lack:
             lines.append(f"{results.design.experiment.title} ({lack}): {command_of(results.design)}")
         wanted += results.design.experiment.datasets
-        begun |= {result.condition.dataset.name for result in results.conditions if is_begun(result)}
+        begun |= {result.condition.dataset.name for result in results.conditions if was_tried(result)}
     absent = [CATALOG[name] for name in dict.fromkeys(wanted) if name in CATALOG and name not in begun]
     return lines + [how_to_get(entry) for entry in absent if entry.kaggle]
 

@@ -50,13 +50,13 @@ def findings_plot(experiments: list[Results]) -> Plot:
     for judgement in main_findings(experiments):
         for comparison in judgement.begun:
             words = textwrap.wrap(_finding_words(judgement, comparison), _FINDING_LETTERS)
-            lines += len(words) + 1.4
+            lines += len(words) + 1.55
             placed.append((lines, "\n".join(words), comparison))
     sheet = Sheet([""], height=0.6 + 0.14 * max(lines, 4))
     (axis,) = sheet.axes
     for y, text, comparison in placed:
         _draw_finding(axis, y, text, comparison)
-    axis.set(yticks=[], ylim=(lines + 0.8, 0.5))
+    axis.set(yticks=[], ylim=(lines + 0.55, 0.6))
     draw_difference_axis(axis, [comparison for _, _, comparison in placed])
     if not placed:
         say(axis, "no pair of runs yet")
@@ -65,11 +65,11 @@ def findings_plot(experiments: list[Results]) -> Plot:
         f"Measured in profile {profile}: differences paired by seed, with 95% intervals, in accuracy "
         "unless named. Blue is better, orange worse, grey undecided."
     )
-    return sheet.plot("findings", "The main findings", description)
+    return sheet.plot("findings", "The main findings", description, "The report gives sizes and hardware.")
 
 
 def _finding_words(judgement: Judgement, comparison: Comparison) -> str:
-    finding = getattr(judgement.claim, "finding", "")
+    finding = judgement.claim.finding
     words = finding or comparison.arms
     detail = _what_tells_it_apart(comparison, judgement.begun, with_arms=bool(finding))
     return f"{words}, {detail}" if detail else words
@@ -82,6 +82,7 @@ def _draw_finding(axis: Any, y: float, words: str, comparison: Comparison) -> No
     if difference.interval:
         axis.plot(difference.interval, (y, y), color=colour, linewidth=2, solid_capstyle="butt")
     axis.plot(difference.mean, y, "o", color=colour, markersize=5)
+    axis.axhline(y + 0.55, color="0.85", linewidth=0.5, zorder=4)  # It parts this finding from the next.
     look = {
         "transform": axis.get_yaxis_transform(),
         "va": "bottom",

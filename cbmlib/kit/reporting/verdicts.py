@@ -56,7 +56,7 @@ def main_findings(experiments: list[Results]) -> list[Judgement]:
     """Return the claims with runs that are the user's own or have a `finding`; failing those, the first."""
     own = experiments[0].design.request.own.claims
     begun = [judgement for judgement in judge(experiments) if judgement.begun]
-    chosen = [j for j in begun if getattr(j.claim, "finding", "") or j.claim.name in own]
+    chosen = [j for j in begun if j.claim.finding or j.claim.name in own]
     return chosen or begun[:_MOST_FINDINGS]
 
 
@@ -100,7 +100,7 @@ def profile_text(designs: list[Design]) -> str:
 def conclusion(results: Results) -> str:
     """Say in a few sentences what an experiment's runs mean."""
     profile = results.design.request.profile
-    if not results.records and not results.paused_records:
+    if not results.is_begun:
         command = command_of(results.design)
         return f"No run has a result yet, so there is nothing to conclude; {command} makes them."
     if not profile.evidence:

@@ -1,5 +1,0 @@
-"""MOVING: this is in `reporting.plots`."""
-
-from cbmlib.kit.reporting.plots import differences_plot
-
-__all__ = ["differences_plot"]
