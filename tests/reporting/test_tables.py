@@ -122,7 +122,7 @@ def test_a_caption_counts_what_is_left_out_lacking_or_on_mixed_hardware():
     results = stored_results(design, [record(first, 1, 50), *records])
     results.conditions[1] = replace(results.conditions[1], unavailable="No similarity file; give one")
     caption = tables.results_table(results).caption
-    assert "left out: 1 with other data" in caption and "`cbm runs --profile cpu`" in caption
+    assert "left out: 1 with other data" in caption and "`make runs PROFILE=cpu`" in caption
     assert "other hardware: CBM." in caption and "No similarity file; give one." in caption
     assert "29 of 32 runs are not finished; `make table2 PROFILE=cpu`" in caption
 
@@ -241,3 +241,12 @@ def test_unequal_classes_add_balanced_accuracy_and_the_class_tables_agree_with_s
     expected = np.mean([confusion_matrix(labels, answers) for answers in found], 0)
     rows = class_tables.confusion_table(results).rows[2:]
     assert np.array([row[3:] for row in rows], float) == pytest.approx(expected)
+
+
+def test_a_value_that_diverged_in_a_search_is_shown_to_lose():
+    request = make_request("cpu", regimes="conventional", sweep="learning_rate=0.05,1e6")
+    design = make_design("table2", replace(request, is_trial=True))
+    good, bad = design.conditions
+    failure = record(bad, 0, None).model_copy(update={"error": "diverged: the loss is nan in epoch 1"})
+    table = tables.results_table(stored_results(design, [record(good, 0, 50), failure]))
+    assert [row[2] for row in table.rows] == ["50.00 (n=1)", "diverged"] and "so it loses" in table.caption

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cbmlib.kit.reporting.captioned_plot import Plot
-from cbmlib.kit.reporting.style import bare, line_style, panels, styled
+from cbmlib.kit.reporting.style import BLUE, bare, line_style, panels, styled
 from cbmlib.kit.support.errors import UserError
 from cbmlib.masking import hidden_count, mask_patches
 from cbmlib.saliency import gradient_magnitude, patch_saliency
@@ -100,7 +100,7 @@ def _draw_saliency(left: Any, right: Any, images: Tensor, probabilities: Tensor,
 
 
 def _draw_schedule(axis: Any, ratios: list[float], marked: list[int]) -> None:
-    axis.plot(range(1, len(ratios) + 1), ratios, **line_style("linear"))
+    axis.plot(range(1, len(ratios) + 1), ratios, color=BLUE)
     axis.plot(marked, [ratios[epoch - 1] for epoch in marked], "o", color="black", clip_on=False)
     axis.set(xlabel="Epoch", ylabel="Masking ratio", title="Linear schedule")
     axis.set_ylim(0, 1.1 * max(*ratios, 0.05))

@@ -38,7 +38,7 @@ _LINES: dict[str, Line] = {
     "linear_repeat": (VERMILION, "-"),
     "linear_repeat_released": (VERMILION, "--"),
     "constant": (OLIVE, "-"),
-    "linear": (SKY, "--"),
+    "linear": (SKY, "-"),
     "log": (INDIGO, "-"),
     "log_released": (INDIGO, "--"),
     "exp": (WINE, "-"),
