@@ -53,7 +53,7 @@ def recommended(scratch: Path) -> None:
     """Time a step of the cpu profile's model with the recommended masker and without, by processor time."""
     torch.set_num_threads(1)
     rounds, epoch = 40, 4
-    jobs = _jobs(_study(scratch, "conventional,recommended", "0", "", size=(64 * (rounds + 1), 20)))
+    jobs = _jobs(_study(scratch, "conventional,recommended", "0", "", size=(4_000, 20)))
     plain, masked = interleaved(
         *(_stepper(job, epoch) for job in jobs), rounds=rounds, clock=time.process_time
     )

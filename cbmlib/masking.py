@@ -154,7 +154,7 @@ class SaliencyMasker(nn.Module):
         self._check_that_it_acts(len(counts))
         noise = self._noise_for(images, counts, noise)
 
-        count = self._hidden_count(counts)
+        count = self._hidden_count(counts, images.device)
         if self.random_count:
             count = (noise[:, -1:] * (count + 1)).long().clamp(max=count)
         offsets = _offsets(noise, images, counts) if self.shift else ()
@@ -192,11 +192,13 @@ class SaliencyMasker(nn.Module):
             return int(self._shared_epoch)
         return self.epoch
 
-    def _hidden_count(self, counts: tuple[int, ...]) -> int | Tensor:
+    def _hidden_count(self, counts: tuple[int, ...], device: torch.device) -> int | Tensor:
+        """Return the buffer's entry where it holds, since a compiled step would freeze a Python number."""
         axes = len(counts)
-        if _workers.in_worker() or self._always_own_stream or counts != self._counts(axes):
-            return hidden_count(math.prod(counts), self.ratios[self._present_epoch()])
-        return self.hidden_counts[axes - 2]
+        buffer_holds = counts == self._counts(axes) and not _workers.in_worker()
+        if buffer_holds and (self.hidden_counts.device == device or torch.compiler.is_compiling()):
+            return self.hidden_counts[axes - 2]
+        return hidden_count(math.prod(counts), self.ratios[self._present_epoch()])
 
     def _noise_for(self, images: Tensor, counts: tuple[int, ...], given: Tensor | None) -> Tensor:
         width = _noise_width(counts, self.shift, self.random_count)

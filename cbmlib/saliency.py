@@ -40,7 +40,7 @@ def shifted_saliency(images: Tensor, counts: tuple[int, ...], offsets: Offsets, 
 def _grey(planes: Tensor) -> Tensor:
     if planes.shape[1] != 3:
         return planes.mean(1, keepdim=True)
-    red, green, blue = planes.split(1, dim=1)
+    red, green, blue = torch.split(planes, 1, dim=1)
     return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 

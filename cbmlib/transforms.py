@@ -20,7 +20,7 @@ class MaskTransform(SaliencyMasker):
 
     _always_own_stream = True
 
-    def forward(self, image: Any, *others: Any) -> Any:  # type: ignore[override]
+    def forward(self, image: Any, *others: Any) -> Any:
         """Take an image alone, or a sample that holds it: several arguments, a tuple or a dict."""
         sample = (image, *others) if others else image
         return change_images(sample, self._mask, dimensions=(3, 4), remedy=_REMEDY)

@@ -92,7 +92,7 @@ class CleanStatistics:
                 for name, module in model.named_modules():
                     module.training = name in self._in_training
                     if isinstance(module, nn.SyncBatchNorm):  # Ranks may differ in what they have kept.
-                        module.forward = partial(_BatchNorm.forward, module)
+                        vars(module)["forward"] = partial(_BatchNorm.forward, module)
                 # update_bn would keep only the first part of a batch that is a tuple.
                 batches = ({"batch": _copy_to(device, batch)} for batch in self.batches)
                 update_bn(batches, _Layers(layers, lambda wrapped: forward(model, wrapped["batch"])))
