@@ -89,15 +89,26 @@ def test_files_are_predicted_as_the_run_scored_them(tmp_path, photos, arm, lasti
     )
     files = [photos / dataset.names[row] for row in dataset.splits_for(a_task.recipe)[1].rows]
     assert len(found) == len(files) == 21
-    assert [found[str(file)]["label"].lstrip("'") for file in files] == [
-        outcome.classes[i] for i in outcome.predictions
-    ]
+    labels = [found[str(file)]["label"].lstrip("'") for file in files]
+    assert labels == [outcome.classes[i] for i in scored_logits(outcome.model, a_task).argmax(1)]
+    right = [label == file.parent.name for label, file in zip(labels, files, strict=True)]
+    assert loaded.description.metrics["accuracy"] == pytest.approx(100 * np.mean(right))
     wanted = scored_logits(outcome.model, a_task).softmax(1).amax(1).tolist()
     assert [float(found[str(file)]["probability"]) for file in files] == pytest.approx(wanted, abs=1e-5)
     with Image.open(files[0]) as image:
         assert loaded(loaded.preprocess(image)[None]).softmax(1).max().item() == pytest.approx(
             wanted[0], abs=1e-5
         )
+
+
+def test_a_model_trained_on_masks_carries_its_own_scores_and_not_the_records(tmp_path, photos):
+    a_task = own_task(tmp_path, photos, "cbm", "refresh_statistics=false evaluate_on=test")
+    path, outcome = kept(tmp_path, a_task)
+    loaded = load_model(path)
+    labels = torch.from_numpy(outcome.labels)
+    loss = torch.nn.functional.cross_entropy(scored_logits(loaded, a_task), labels).item()
+    assert loaded.description.metrics["nll"] == pytest.approx(loss, rel=1e-5)
+    assert outcome.metrics["nll"] != pytest.approx(loss, rel=1e-3)
 
 
 def test_a_picture_takes_the_way_through_the_size_at_which_its_set_is_stored(tmp_path):
@@ -355,6 +366,17 @@ def test_the_manuals_ways_of_loading_agree(tmp_path, monkeypatch):
         exec(block.replace('seeds="0"', 'seeds="0", settings="epochs=1 train_images=32"'), names)
     torch.testing.assert_close(names["alone"], names["logits"], atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(names["exported"](names["example"]), names["model"](names["example"]))
+
+
+def test_a_model_is_trained_and_kept_as_the_released_manual_showed(tmp_path, monkeypatch):
+    from cbmlib.kit import Study, save_model, train
+
+    monkeypatch.chdir(tmp_path)
+    study = Study("table2", profile="smoke", regimes="cbm", seeds="0", settings="epochs=1 train_images=32")
+    a_task = next(iter(study.jobs.values()))[0].task()
+    save_model(tmp_path / "model.safetensors", train(a_task), a_task)
+    model = load_model("model.safetensors")
+    assert model(model.preprocess(picture(0))[None]).shape == (1, 10)
 
 
 # Last, since importing ultralytics changes Pillow until the module ends.

@@ -7,6 +7,7 @@ import safetensors.torch
 import timm
 import torch
 
+from cbmlib.kit.cli.arguments import main
 from cbmlib.kit.models import build_model
 from cbmlib.kit.models.checking import check_weights
 from cbmlib.kit.support.errors import UserError
@@ -74,6 +75,15 @@ def test_what_does_not_load_is_counted(tmp_path, resnet):
         torch.save(content, tmp_path / "own.pth")
         with pytest.raises(UserError, match=message):
             check_weights(Recipe(model="test_resnet"), tmp_path / "own.pth")
+
+
+def test_the_command_stops_before_training(tmp_path, resnet, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save(without("layer4", resnet), "own.pth")
+    flags = ["--profile=smoke", "--models=test_resnet", "--regimes=cbm", "--seeds=0", "--set=weights=own.pth"]
+    assert main(["run", "table2", *flags]) == 1
+    assert "tensors of test_resnet are missing" in capsys.readouterr().err
+    assert not list(tmp_path.glob("results/*/runs/**/*.json"))
 
 
 def test_position_embeddings_are_resized_to_the_side(tmp_path):

@@ -11,7 +11,7 @@ from cbmlib.kit.inference.assembling import assemble, state_name
 from cbmlib.kit.inference.description import Description, LastingRegime
 from cbmlib.kit.inference.model_file import Tensors
 from cbmlib.kit.regimes import REGISTRY, overrides
-from cbmlib.kit.training.task import Outcome, Task
+from cbmlib.kit.training.interface import Outcome, Task
 
 _ROUNDING = 1e-4  # of the largest output
 

@@ -24,7 +24,7 @@ from cbmlib.kit.models.architecture import Architecture, describe, library_tenso
 from cbmlib.kit.regimes import REGISTRY, load_regime_file
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.augment import normalise
-from cbmlib.kit.training.task import Outcome, Task
+from cbmlib.kit.training.interface import Outcome, Task
 
 
 class SavedModel(nn.Module):
@@ -65,7 +65,7 @@ def save_model(path: str | Path, outcome: Outcome, task: Task) -> None:
     """Write `outcome.model`, with all that `load_model` needs to make it give the same answers."""
     assert outcome.model is not None
     architecture = describe(outcome.model, task.recipe)
-    metrics = outcome.metrics
+    metrics = outcome.model_metrics or outcome.metrics
     description = Description(
         key=task.key,
         classes=outcome.classes,

@@ -31,10 +31,10 @@ def build(name: str, classes: int, tensors: Tensors | None = None) -> nn.Module:
     """Return a detector with random weights, in the shape of the one that any `tensors` come from."""
     model = DetectionModel(f"{name}.yaml", nc=classes, verbose=False)
     # Fine-tuning keeps the width of the pretrained class branch, which follows from its number of classes.
-    width = model.state_dict()[_CLASS_LAYER].shape[1]
-    wanted_width = tensors[_CLASS_LAYER].shape[1] if tensors and _CLASS_LAYER in tensors else width
-    if wanted_width != width:
-        model.load(DetectionModel(f"{name}.yaml", nc=wanted_width, verbose=False), verbose=False)
+    if tensors and _CLASS_LAYER in tensors:
+        width = tensors[_CLASS_LAYER].shape[1]
+        if width != model.state_dict()[_CLASS_LAYER].shape[1]:
+            model.load(DetectionModel(f"{name}.yaml", nc=width, verbose=False), verbose=False)
     detector: nn.Module = model
     return detector
 

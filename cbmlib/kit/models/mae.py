@@ -22,7 +22,8 @@ class Encoder(nn.Module):
 
     def __init__(self, shape: AutoencoderShape, side: int) -> None:
         super().__init__()
-        self.shape, self.grid = shape, side // shape.patch
+        self.shape = shape
+        self.grid = side // shape.patch
         self.vit: Any = VisionTransformer(
             side,
             shape.patch,
@@ -54,7 +55,8 @@ class Autoencoder(nn.Module):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        shape, width = encoder.shape, encoder.shape.decoder_width
+        shape = encoder.shape
+        width = shape.decoder_width
         self.encoder = encoder
         self.bridge = nn.Linear(shape.width, width).apply(_initialise)
         self.mask_token = _token(width)
@@ -113,7 +115,8 @@ class ProbedEncoder(nn.Module):
 
     def __init__(self, shape: AutoencoderShape, side: int, classes: int) -> None:
         super().__init__()
-        self.renormalise, self.encoder = Renormalise(*IMAGENET), Encoder(shape, side)
+        self.renormalise = Renormalise(*IMAGENET)
+        self.encoder = Encoder(shape, side)
         linear = nn.Linear(shape.width, classes)
         nn.init.trunc_normal_(linear.weight, std=0.01)
         self.probe = nn.Sequential(nn.BatchNorm1d(shape.width, eps=1e-6, affine=False), linear)

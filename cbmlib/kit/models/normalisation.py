@@ -16,8 +16,10 @@ class Renormalise(nn.Module):
 
     def __init__(self, mean: Channels, deviation: Channels) -> None:
         super().__init__()
-        self.mean, self.deviation = mean, deviation
-        means, deviations = torch.tensor(mean)[:, None, None], torch.tensor(deviation)[:, None, None]
+        self.mean = mean
+        self.deviation = deviation
+        means = torch.tensor(mean)[:, None, None]
+        deviations = torch.tensor(deviation)[:, None, None]
         self.register_buffer("scale", 0.5 / deviations)
         self.register_buffer("shift", (0.5 - means) / deviations)
 

@@ -13,10 +13,9 @@ class BasicBlock(nn.Module):
             nn.ReLU(inplace=True),
             *_convolve_and_normalise(outputs, outputs, 3, 1),
         )
-        reshapes = stride != 1 or inputs != outputs
-        self.shortcut = nn.Sequential(
-            *_convolve_and_normalise(inputs, outputs, 1, stride) if reshapes else []
-        )
+        self.shortcut = nn.Sequential()
+        if stride != 1 or inputs != outputs:
+            self.shortcut = nn.Sequential(*_convolve_and_normalise(inputs, outputs, 1, stride))
 
     def forward(self, features: Tensor) -> Tensor:
         branch: Tensor = self.branch(features)

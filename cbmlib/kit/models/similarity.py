@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from cbmlib.kit.models.checkpoints import refuse_unless_whole
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.spreadsheets import SEPARATORS, number_in, rows_of
 from cbmlib.kit.support.text import read_text
+
+Table = dict[int, list[str]]  # the cells of each row, by its line in the file
 
 
 def cosines(vectors: np.ndarray) -> np.ndarray:
@@ -63,43 +66,54 @@ def from_file(path: Path, classes: int, encoding: str | None = None, names: Sequ
 
 
 def _from_table(text: str, classes: int, names: Sequence[str], where: str) -> np.ndarray:
-    # Commas come last, since they may be decimal commas.
-    tables = [
-        [(line, [cell for cell in cells if cell]) for line, cells in rows_of(text, separator, where)]
-        for separator in sorted(f"{SEPARATORS} ", key=lambda separator: separator == ",")
-    ]
-    for table in tables:
-        above, body = (
-            [cells for _, cells in table[:-classes]],
-            [cells for _, cells in table[-classes:]],
-        )
-        widths = {len(cells) for cells in body}
-        if len(body) < classes or widths not in ({classes}, {classes + 1}):
-            continue
-        values = [[number_in(cell) for cell in cells[-classes:]] for cells in body]
-        # Titles may stand above the header, but no further rows of numbers.
-        if any(None in row for row in values) or any(map(_are_numbers, above[:-1])):
-            continue
-        has_header = above and (len(above[-1]) in (classes, classes + 1) or _are_numbers(above[-1]))
-        columns = _places(above[-1][-classes:], classes, names, where) if has_header else list(range(classes))
-        rows = (
-            _places([cells[0] for cells in body], classes, names, where) if classes + 1 in widths else columns
-        )
-        return np.array(values, dtype=float)[np.ix_(rows, columns if has_header else rows)]
+    """Try each separator until one gives a matrix. Commas come last, since they may be decimal commas."""
+    tables = []
+    for separator in [*SEPARATORS.replace(",", ""), " ", ","]:
+        table = {line: [cell for cell in cells if cell] for line, cells in rows_of(text, separator, where)}
+        matrix = _matrix_in(list(table.values()), classes, names, where)
+        if matrix is not None:
+            return matrix
+        tables.append(table)
+    flaw = _flaw_of(max(tables, key=_count_numbers), classes)
+    raise UserError(f"{where}: needs {classes}x{classes} numbers, a row for each class, but has {flaw}")
 
-    table = max(
-        tables,
-        key=lambda rows: sum(number_in(cell) is not None for _, cells in rows for cell in cells),
-    )
-    odd = (
-        f"'{c}' in row {line}"
-        for line, cells in table[-classes:]
-        for c in cells[-classes:]
-        if number_in(c) is None
-    )
-    widths_found = " or ".join(map(str, sorted({len(cells) for _, cells in table}))) or "no"
-    found = next(odd, f"{len(table)} rows of {widths_found} cells")
-    raise UserError(f"{where}: needs {classes}x{classes} numbers, a row for each class, but has {found}")
+
+def _matrix_in(rows: list[list[str]], classes: int, names: Sequence[str], where: str) -> np.ndarray | None:
+    """Return the numbers in the table's lower right corner, in class order; None if they are no matrix."""
+    above = rows[:-classes]
+    body = rows[-classes:]
+    widths = {len(cells) for cells in body}
+    if len(body) < classes or widths not in ({classes}, {classes + 1}):
+        return None
+    values = [list(map(number_in, cells[-classes:])) for cells in body]
+    # Titles may stand above the header, but no further rows of numbers.
+    if any(None in row for row in values) or any(map(_are_numbers, above[:-1])):
+        return None
+
+    # Classes that are named along one edge only stand in that order along both.
+    row_order = column_order = list(range(classes))
+    header = above[-1] if above else []
+    has_header = len(header) in (classes, classes + 1) or _are_numbers(header)
+    if has_header:
+        row_order = column_order = _places(header[-classes:], classes, names, where)
+    if widths == {classes + 1}:
+        row_order = _places([cells[0] for cells in body], classes, names, where)
+        if not has_header:
+            column_order = row_order
+    return np.array(values, dtype=float)[np.ix_(row_order, column_order)]
+
+
+def _count_numbers(table: Table) -> int:
+    return sum(number_in(cell) is not None for cell in chain.from_iterable(table.values()))
+
+
+def _flaw_of(table: Table, classes: int) -> str:
+    for line, cells in list(table.items())[-classes:]:
+        for cell in cells[-classes:]:
+            if number_in(cell) is None:
+                return f"'{cell}' in row {line}"
+    widths = sorted({len(cells) for cells in table.values()})
+    return f"{len(table)} rows of {' or '.join(map(str, widths)) or 'no'} cells"
 
 
 def _are_numbers(cells: list[str]) -> bool:

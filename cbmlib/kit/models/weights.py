@@ -32,7 +32,9 @@ def find_weights(model: str, data: Path, given: str | None = None) -> Path:
     """
     source = _source(model, data, given)
     path = source if isinstance(source, Path) else hub_folder(*source)
-    return path if model in _REPOSITORIES or model == NAME_ENCODER else weights_file(path)
+    if model in _REPOSITORIES or model == NAME_ENCODER:
+        return path  # transformers needs the other files of its folder too.
+    return weights_file(path)
 
 
 def weights_download(model: str, data: Path, given: str | None = None) -> tuple[str, float] | None:
@@ -73,7 +75,8 @@ def hub_folder(repository: str, by_hand: Path, extra_files: tuple[str, ...] = ()
     if by_hand.is_dir():
         return by_hand
     for local_only in (True, False):
-        if isinstance(found := _fetch(repository, extra_files, local_only), Path):
+        found = _fetch(repository, extra_files, local_only)
+        if isinstance(found, Path):
             return found
     raise MissingWeights(
         f"could not download {repository} ({found}); put {', '.join([*extra_files, _WEIGHT_FILES[0]])} "
@@ -87,10 +90,9 @@ def _fetch(repository: str, extra_files: tuple[str, ...], local_only: bool) -> P
 
     for weights in _WEIGHT_FILES:
         try:
-            paths = [
-                hf_hub_download(repository, f, local_files_only=local_only) for f in (*extra_files, weights)
-            ]
-            return Path(paths[-1]).parent
+            for name in extra_files:
+                hf_hub_download(repository, name, local_files_only=local_only)
+            return Path(hf_hub_download(repository, weights, local_files_only=local_only)).parent
         except Exception as error:  # The hub's client raises many unrelated types.
             reason = type(error).__name__
     return reason
@@ -110,6 +112,7 @@ def weights_digest(path: Path) -> str:
 
 @cache
 def _digest(file: Path, changed: int) -> str:
+    """The time of change is an argument so that a changed file is read again."""
     return file_digest(file)[:20]
 
 
