@@ -1,6 +1,8 @@
+import html
 import io
 import re
 import shlex
+import shutil
 
 import cv2
 import numpy as np
@@ -8,13 +10,14 @@ import pytest
 import torch
 from PIL import Image
 
-from cbmlib.kit import Batch, Context, UserError, make_request
+import cbmlib
+from cbmlib.kit import Batch, Context, UserError, make_request, read_photograph
+from cbmlib.kit.cli.arguments import main
 from cbmlib.kit.data.folders import class_folders
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.explorer import samples as explorer_data
 from cbmlib.kit.explorer.controls import MaskExplorer
 from cbmlib.kit.regimes import build_regime
-from cbmlib.kit.reporting.method_plots import read_photograph
 from cbmlib.kit.training.augment import normalise
 
 
@@ -38,6 +41,12 @@ def shown(explorer):
     return np.array(Image.open(io.BytesIO(explorer.picture.value)))
 
 
+def upload(explorer, name, image):
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    explorer.upload.answer({"name": name, "size": file.tell(), "start": 0}, file.getvalue())
+
+
 def part(explorer, name):
     return explorer._html[name].value
 
@@ -59,18 +68,16 @@ def test_the_explorer_redraws_for_every_control():
     }.items():
         explorer.controls[name].value = value
         pictures.add(bytes(explorer.picture.value))
-    noise(40, 30).save(own := io.BytesIO(), "PNG")
-    explorer.add_photograph("own.png", own)
+    upload(explorer, "own.png", noise(40, 30))
     assert len(pictures | {bytes(explorer.picture.value)}) == 8
-    assert list(explorer.photographs) == list(explorer.photograph.options)
-    explorer.add_photograph("notes.txt", io.BytesIO(b"text"))
+    explorer.upload.answer({"name": "notes.txt", "size": 4, "start": 0}, b"text")
     assert explorer.message.value.startswith("notes.txt: not a readable image")
 
 
-def test_a_small_image_keeps_its_size_and_gets_opencv_probabilities(explorer, tmp_path):
+def test_a_small_image_keeps_its_size_and_gets_opencv_probabilities(explorer):
     pixels = np.array(noise(32, 32))
     pixels[:, 12:] //= 4
-    explorer.add_photograph("small", save(Image.fromarray(pixels), tmp_path / "small.png"))
+    upload(explorer, "small", Image.fromarray(pixels))
     grey = cv2.cvtColor(pixels.astype(np.float32), cv2.COLOR_RGB2GRAY)
     magnitude = np.hypot(cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1))
     sums = magnitude.reshape(4, 8, 4, 8).sum((1, 3)).ravel()
@@ -80,22 +87,21 @@ def test_a_small_image_keeps_its_size_and_gets_opencv_probabilities(explorer, tm
 
 
 def test_twelve_bits_in_a_16_bit_file_span_black_to_white(explorer):
-    Image.fromarray(np.linspace(0, 4095, 1024).astype(np.uint16).reshape(32, 32)).save(
-        file := io.BytesIO(), "PNG"
+    upload(
+        explorer, "x-ray.png", Image.fromarray(np.linspace(0, 4095, 1024).astype(np.uint16).reshape(32, 32))
     )
-    explorer.add_photograph("x-ray.png", file)
-    assert (explorer.photograph.value, explorer.images.min(), explorer.images.max()) == ("x-ray.png", -1, 1)
+    assert (explorer.sample.label, explorer.images.min(), explorer.images.max()) == ("x-ray.png", -1, 1)
 
 
 def test_a_portrait_is_the_image_that_training_gets(explorer, tmp_path):
     for seed, name in enumerate(("cat", "dog")):
         save(noise(90, 300, seed), tmp_path / "my pets" / name / "0.png")
-    explorer.place.value = ' "my pets" '
+    explorer.place.enter(' "my pets" ')
     explorer.size.value = "64 px"
     for item in class_folders(tmp_path / "my pets", 64).read().items:
-        assert explorer.photograph.value == item.name
+        assert explorer.sample.label == item.name
         assert explorer.images.equal(normalise(torch.tensor(item.load()).movedim(-1, 0)[None], 64))
-        explorer._steppers[1].click()
+        explorer.next.click()
     assert "stretched from 90 × 300" in part(explorer, "steps")
     assert "DATA=&#x27;my pets&#x27;" in part(explorer, "code")
 
@@ -107,6 +113,7 @@ def test_a_portrait_is_the_image_that_training_gets(explorer, tmp_path):
         ("digits", {"masking": "uniform", "schedule_name": "linear_repeat_released", "period": 9}),
         ("digits", {"masking": "shifted", "schedule_name": "log", "grid": 5, "epoch": 33, "seed": 3}),
         ("synthetic_volumes", {"masking": "shifted", "grid": 3}),
+        ("digits", {"masking": "recommended", "grid": 7}),
     ],
 )
 def test_the_python_and_the_command_give_the_mask_on_show(explorer, place, controls):
@@ -115,26 +122,39 @@ def test_the_python_and_the_command_give_the_mask_on_show(explorer, place, contr
         explorer.controls[name].value = value
     exec(explorer.python, names := {"explorer": explorer})
     masked = names["masked"]
-    assert not masked.equal(explorer.images)
+    assert not masked.equal(explorer.images) or names["masker"].random_count
     if place == "digits":
         assert np.abs((masked[0].movedim(0, -1).numpy() + 1) * 127.5 - shown(explorer)).max() <= 0.51
 
-    command = re.search(r"make compare (.*)</pre>", part(explorer, "code"))[1].replace("&quot;", '"')
+    command = html.unescape(re.search(r"make compare (.*)</pre>", part(explorer, "code"))[1])
     variables = dict(word.split("=", 1) for word in shlex.split(command))
-    request = make_request("cpu", datasets=variables["DATASETS"], regimes="cbm", settings=variables["SET"])
-    cell = make_design("compare", request).cells[0]
-    shape = cell.kind.shape(cell.recipe)
+    arm = "recommended" if controls.get("masking") == "recommended" else "cbm"
+    request = make_request("cpu", datasets=variables["DATASETS"], regimes=arm, settings=variables["SET"])
+    condition = make_design("compare", request).conditions[-1]
+    shape = condition.kind.shape(condition.recipe)
     assert shape == masked.shape[2:]
-    regime = build_regime("cbm", cell.regimes[0].options, Context(cell.recipe, 2, 1, shape, masked.device))
+    regime = build_regime(
+        arm, condition.regimes[0].options, Context(condition.recipe, 2, 1, shape, masked.device)
+    )
     regime.set_epoch(explorer.controls["epoch"].value - 1)
-    generator = torch.Generator().manual_seed(names["generator"].initial_seed())
+    generator = torch.Generator().manual_seed(names["masker"].generator.initial_seed())
     numbers = torch.rand(1, regime.random_numbers(), generator=generator)
     assert regime.transform_batch(Batch(explorer.images, None, None), numbers).images.equal(masked)
 
 
+def test_without_a_makefile_the_command_is_cbms(explorer, tmp_path, monkeypatch):
+    monkeypatch.setattr("cbmlib.kit.explorer.masks.SHIPPED", tmp_path)
+    explorer.open("digits")
+    command = html.unescape(re.search(r"<pre>cbm (.*)</pre>", part(explorer, "code"))[1])
+    assert main([*shlex.split(command), "--profile=smoke", "--dry-run"]) == 0
+
+
 def test_each_masker_shows_different_draws(explorer):
     rows = part(explorer, "maskers").split('class="cbm-masker"')[1:]
-    assert [re.search("<b>(.*?)</b>", row)[1] for row in rows] == ["CBM", "Uniform", "Shifted grid", "Cutout"]
+    titles = [re.search("<b>(.*?)</b>", row)[1] for row in rows]
+    assert titles == ["CBM", "Recommended", "Uniform", "Shifted grid", "Cutout"]
+    ours = rows.pop(1)
+    assert "Ours, not the paper's" in ours and len(set(re.findall('src="(.*?)"', ours))) > 1
     assert [len(set(re.findall('src="(.*?)"', row))) for row in rows] == [6] * 4
     assert all("38% of the pixels" in row for row in rows[:3])
 
@@ -168,20 +188,28 @@ def test_an_npz_file_and_a_csv_of_images_open(explorer, tmp_path):
         assert (explorer.message.value, explorer.images.shape) == ("", (1, 3, side, side))
         assert f"DATA={place}" in part(explorer, "code")
 
+    (tmp_path / "sets").mkdir()
+    shutil.copy(tmp_path / "set.npz", tmp_path / "sets/one.npz")
+    explorer.open("sets")
+    assert explorer.source.value == "sets/one.npz"
+    shutil.copy(tmp_path / "set.npz", tmp_path / "sets/two.npz")
+    explorer.open("sets")
+    assert "holds 2 .npz or CSV files" in explorer.message.value
+
 
 def test_stepping_passes_a_broken_file_and_reaches_every_sample(explorer, tmp_path):
     save(noise(20, 20), tmp_path / "mixed/<i>a.png")
     (tmp_path / "mixed/b.png").write_text("text")
     explorer.open("mixed")
     assert "&lt;i&gt;a.png" in part(explorer, "summary")
-    explorer._steppers[1].click()
+    explorer.next.click()
     explorer.controls["grid"].value = 8
     assert explorer.message.value == "b.png: not a readable image; step to another sample"
-    explorer._steppers[1].click()
+    explorer.next.click()
     assert explorer.message.value == "" and "of 64 patches" in part(explorer, "summary")
     explorer.source.value = "Digits"
-    explorer._steppers[0].click()
-    assert "1,797 of 1,797" in part(explorer, "summary") and len(explorer.photograph.options) <= 100
+    explorer.previous.click()
+    assert "1,797 of 1,797" in part(explorer, "summary") and len(explorer.sample.options) <= 100
 
 
 @pytest.mark.parametrize(
@@ -207,7 +235,9 @@ def test_a_mistake_gets_one_message_and_loses_nothing(explorer, tmp_path, monkey
     assert message in explorer.message.value and "\n" not in explorer.message.value
     assert bytes(explorer.picture.value) == before and explorer.source.value == "Photographs"
     explorer.controls["seed"].value = 1
-    assert explorer.message.value == "" and bytes(explorer.picture.value) != before
+    assert message in explorer.message.value and bytes(explorer.picture.value) != before
+    explorer.next.click()
+    assert explorer.message.value == ""
 
 
 def test_an_upload_with_a_piece_missing_is_refused(explorer):
@@ -217,12 +247,85 @@ def test_an_upload_with_a_piece_missing_is_refused(explorer):
     def send(*starts):
         for start in starts:
             piece = {"name": "a.png", "size": len(content), "start": start}
-            explorer.upload._handle_custom_msg(piece, [memoryview(content[start : start + 500])])
+            explorer.upload.answer(piece, content[start : start + 500])
 
     send(0, 1000)
     assert "did not arrive whole" in explorer.message.value
     send(0, 500, 1000)
-    assert (explorer.message.value, explorer.photograph.value) == ("", "a.png")
+    assert (explorer.message.value, explorer.sample.label) == ("", "a.png")
+
+
+def test_the_recommended_masker_is_shown_with_its_own_schedule(explorer):
+    explorer.controls["masking"].value = "recommended"
+    assert "cbmlib.recommended(epochs=40" in part(explorer, "code") and "cbm." not in explorer.settings
+    ratios = cbmlib.recommended(40).ratios
+    for epoch in (1, 40):
+        explorer.controls["epoch"].value = epoch
+        assert f"ratio {round(ratios[epoch - 1], 3):g}," in part(explorer, "summary")
+
+
+def test_a_schedule_that_hides_next_to_nothing_is_shown_plainly(explorer):
+    explorer.controls["schedule_name"].value = "exp"
+    assert "ratio 0, 0 of 16 patches" in part(explorer, "summary")
+    explorer.controls["max_ratio"].value = 0.05
+    assert "hides none of 16 patches" in part(explorer, "schedule") and explorer.message.value == ""
+
+
+def test_no_scan_is_shown_under_the_name_of_an_unreadable_one(explorer, tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(8, 8, 8)))
+    (tmp_path / "b.npy").write_text("text")
+    explorer.open(".")
+    explorer.next.click()
+    explorer.slice.value = 3
+    assert explorer.message.value.startswith("b.npy: ") and "cannot be shown" in part(explorer, "summary")
+    assert explorer._drawing.layout.display == "none"
+    with pytest.raises(UserError, match="b.npy"):
+        explorer.images  # noqa: B018
+    explorer.previous.click()
+    assert explorer.message.value == "" and explorer._drawing.layout.display is None
+
+
+def test_any_class_position_or_name_can_be_reached(explorer):
+    from sklearn.datasets import load_digits
+
+    explorer.open("digits")
+    explorer.go_to.enter("1,500")
+    assert "1,500 of 1,797" in part(explorer, "summary")
+    explorer.class_name.value = "seven"
+    explorer.previous.click()
+    sevens = (load_digits().target == 7).sum()
+    assert f"{sevens} of {sevens}" in part(explorer, "summary") and explorer.sample.label.startswith(
+        "seven: "
+    )
+    explorer.go_to.enter("zebra")
+    assert f"a position from 1 to {sevens}" in explorer.message.value
+    explorer.source.value = "Photographs"
+    explorer.go_to.enter("temp")
+    assert explorer.sample.label == "Temple"
+
+
+def test_folders_and_uploads_of_one_name_stay_apart(explorer, tmp_path):
+    places = ["a/set/train", "b/set/train"]
+    for side, place in zip((20, 30), places, strict=True):
+        save(noise(side, side), tmp_path / place / "0.png")
+        upload(explorer, "image.png", noise(side, side))
+    assert [name for name, _ in explorer.sample.options[-2:]] == ["image.png", "image.png (2)"]
+    for place in places * 2:
+        explorer.open(place)
+    assert [label for label in explorer.source.options if "train" in label] == ["set/train", "set/train (2)"]
+    explorer.source.value = "set/train"
+    assert explorer.images.shape[-1] == 20
+
+
+def test_a_redraw_uses_one_thread_and_gives_the_others_back(explorer):
+    threads = []
+    explorer.picture.observe(lambda _: threads.append(torch.get_num_threads()), "value")
+    torch.set_num_threads(2)
+    try:
+        explorer.controls["seed"].value = 1
+        assert (threads, torch.get_num_threads()) == ([1], 2)
+    finally:
+        torch.set_num_threads(1)
 
 
 def test_a_notebooks_bad_argument_is_named(tmp_path):

@@ -1,5 +1,6 @@
 """The explorer as a user meets it: a real JupyterLab on loopback, and a real browser."""
 
+import json
 import os
 import re
 import shutil
@@ -17,18 +18,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="chromiu
 
 @pytest.fixture
 def printed_address(tmp_path):
-    """Start in an empty folder, as from a wheel, with the websocket limit of a plain `jupyter lab`."""
+    """Start in an empty folder, as from a wheel."""
     homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     environment = os.environ | {name: str(tmp_path / f".{name}") for name in homes} | {"OMP_NUM_THREADS": "1"}
-    script = "from cbmlib.kit.cli import lab; lab.WEBSOCKET_BYTES = 10 * 2**20; lab.main(sys.argv[1:])"
-    command = [
-        sys.executable,
-        "-c",
-        f"import sys; {script}",
-        "--no-browser",
-        "--ip=127.0.0.1",
-        "--port=18888",
-    ]
+    command = [sys.executable, "-m", "cbmlib.kit.cli.lab", "--no-browser", "--ip=127.0.0.1", "--port=18888"]
     log = tmp_path / "lab.log"
     with log.open("w") as file:
         server = subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=file, stderr=file)
@@ -40,6 +33,19 @@ def printed_address(tmp_path):
     finally:
         server.terminate()
         server.wait(60)
+
+
+def watch(locator):
+    """Return a function that gives each text that the element has shown from now on."""
+    texts = locator.evaluate_handle(
+        """element => {
+            const texts = [];
+            const note = () => texts.push(element.textContent);
+            new MutationObserver(note).observe(element, { childList: true, subtree: true });
+            return texts;
+        }"""
+    )
+    return texts.json_value
 
 
 def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_path):
@@ -64,16 +70,47 @@ def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_pa
         page.get_by_text("Run All Cells", exact=True).click()
         summary, message = page.locator(".cbm-summary-part"), page.locator(".cbm-message")
         expect(summary).to_contain_text("Epoch 5 of 40: ratio 0.4, 6 of 16 patches hidden")
+        picture = page.locator(".cbm-masked img")
         expect(page.locator(".cbm-controls").first).to_be_in_viewport(ratio=1)
-        assert page.locator(".cbm-masked img").bounding_box()["width"] > 350
+        expect(picture).to_be_in_viewport(ratio=1)
+        assert picture.bounding_box()["width"] > 300
+
+        # To JupyterLab, x is "cut the cell" and the arrows are "go to another cell".
+        schedule = page.get_by_label("Schedule", exact=True)
+        schedule.focus()
+        page.keyboard.type("exp")
+        code = page.locator(".cbm-code-part")
+        expect(code).to_contain_text("cbm.schedule=exp_released")
+        page.keyboard.press("ArrowUp")
+        expect(code).to_contain_text("cbm.schedule=log_released")
+        expect(schedule).to_be_focused()
+
+        place = page.get_by_label("Open", exact=True)
+        place.fill("later")
+        place.press("Enter")
+        expect(message).to_contain_text("later: no such folder")
+        headings = watch(summary)
+        page.get_by_role("button", name="Play", exact=True).click()
+        expect(summary).to_contain_text(re.compile(r"Epoch ([89]|\d\d) of 40"))
+        page.get_by_role("button", name="Pause", exact=True).click()
+        assert re.findall(r"Epoch (\d+)", " ".join(headings()))[:3] == ["6", "7", "8"]
+        expect(message).to_contain_text("later: no such folder")
+        (tmp_path / "later").mkdir()
+        shutil.copy(small, tmp_path / "later")
+        place.press("Enter")
+        expect(summary).to_contain_text("small.png")
 
         def upload(path):
             with page.expect_file_chooser() as chooser:
                 page.locator(".widget-upload").click()
             chooser.value.set_files(path)
 
+        progress = watch(page.locator(".widget-upload"))
         upload(phone)
         expect(page.locator(".cbm-steps")).to_contain_text("stretched from 3000 × 4000")
+        assert len([text for text in progress() if "%" in text]) > 5
+        page.get_by_label("Masking", exact=True).select_option(label="recommended (ours)")
+        expect(page.locator(".cbm-code-part")).to_contain_text("recommended")
         upload(huge)
         expect(message).to_contain_text("huge.jpg: 70.0 MB is past the upload limit of 50 MB")
 
@@ -85,7 +122,13 @@ def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_pa
         expect(summary).to_contain_text("small.png")
         expect(message).to_be_hidden()
 
-        page.locator(".widget-play button").first.click()
-        expect(summary).to_contain_text(re.compile(r"Epoch ([7-9]|\d\d) of 40"))
+        page.set_viewport_size({"width": 1280, "height": 800})
+        page.get_by_role("menuitem", name="File", exact=True).click()
+        with page.expect_response(
+            lambda response: response.request.method == "PUT" and "contents" in response.url
+        ):
+            page.get_by_text("Save Notebook", exact=True).click()
+        saved = json.loads((tmp_path / "notebooks/explore_masks.ipynb").read_text())
+        assert set(saved["cells"][1]["outputs"][0]["data"]) == {"image/png", "text/plain"}
         browser.close()
     assert not [url for url in requested if not re.match(r"(blob:)?http://127\.0\.0\.1:|data:", url)]

@@ -5,21 +5,22 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.extras import require_extra
 from cbmlib.kit.support.project import SHIPPED, project_folder
 
 NOTEBOOK = "notebooks/explore_masks.ipynb"
-# Tornado's 10 MiB is less than a phone's photograph, which ipywidgets' own upload button sends whole.
-WEBSOCKET_BYTES = 64 * 2**20
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def main(argv: Sequence[str] = ()) -> None:
     """Serve the working folder until interrupted. `argv` holds further flags for JupyterLab."""
     require_extra("lab")
     root = project_folder()
-    if not (notebook := root / NOTEBOOK).is_file():
+    notebook = root / NOTEBOOK
+    if not notebook.is_file():
         try:
             notebook.parent.mkdir(exist_ok=True)
             shutil.copyfile(SHIPPED / NOTEBOOK, notebook)
@@ -35,9 +36,9 @@ def main(argv: Sequence[str] = ()) -> None:
     LabApp.launch_instance(
         [
             f"--ServerApp.root_dir={root}",
-            f"--ServerApp.tornado_settings={ {'websocket_max_message_size': WEBSOCKET_BYTES} }",
             f"--LabApp.default_url=/doc/tree/{NOTEBOOK}",  # The simple interface leaves it the whole width.
             f"--LabApp.app_settings_dir={Path(__file__).with_name('lab_settings')}",
+            "--ContentsManager.pre_save_hook=cbmlib.kit.cli.lab.save_stills",
             "--LabApp.news_url=None",
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
             "--LabApp.extension_manager=readonly",
@@ -45,6 +46,16 @@ def main(argv: Sequence[str] = ()) -> None:
             *argv,
         ]
     )
+
+
+def save_stills(model: dict[str, Any], **_: object) -> None:
+    """Save a widget that has a picture as that picture. Under a new kernel, the widget would be an error."""
+    if model.get("type") != "notebook":
+        return
+    for cell in model["content"]["cells"]:
+        for output in cell.get("outputs", []):
+            if "image/png" in output.get("data", {}):
+                output["data"].pop(_WIDGET, None)
 
 
 if __name__ == "__main__":

@@ -1,29 +1,37 @@
-"""The controls of `explore_masks.ipynb`."""
+"""The controls of `explore_masks.ipynb`. Every change goes through `_act`, which then redraws."""
 
 import base64
-import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from html import escape
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import ipywidgets as widgets
+import torch
 from torch import Tensor
 
-from cbmlib.kit.explorer import samples
-from cbmlib.kit.explorer.masks import MASKINGS, Choices, make_scene, python_lines, settings_text
-from cbmlib.kit.explorer.samples import Album, Sample
-from cbmlib.kit.explorer.upload import Upload
+from cbmlib.kit.explorer.masks import (
+    MASKINGS,
+    Choices,
+    Scene,
+    compare_command,
+    make_scene,
+    python_lines,
+    settings_text,
+)
+from cbmlib.kit.explorer.picker import ALL_CLASSES, Picker
 from cbmlib.kit.explorer.view import View, code_html
+from cbmlib.kit.explorer.widgets import Entry, Player, Upload
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import project_folder
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.schedules import SCHEDULES
 
-_LISTED = 100  # names in the drop-down list at a time
-_PLAY_MILLISECONDS = 600
+_LISTED_SAMPLES = 100  # at a time
+_LISTED_CLASSES = 2000  # "Go to" reaches the others
+_CBM_SETTINGS = ("grid", "schedule_name", "max_ratio", "period")
 
 
 class MaskExplorer:
@@ -31,243 +39,233 @@ class MaskExplorer:
 
     def __init__(self, epochs: int = 40, data: str | Path | None = None) -> None:
         self.epochs = Recipe.parse({"epochs": epochs}).epochs
-        self._data = project_folder() / Path(data or "data").expanduser()
-        if data and not self._data.is_dir():
-            raise UserError(f"data: there is no folder {self._data}; name the one that holds the data sets")
-        self._own = self._album = samples.photographs()
-        self._albums: dict[str, Callable[[], Album]] = {self._own.label: lambda: self._own}
-        for entry in samples.known_sets(self._data):
-            self._albums[entry.label] = cache(partial(samples.known_album, entry, self._data))
-        self._busy, self._names = False, list(self._own.samples)
-        self._make_controls()
+        folder = project_folder() / Path(data or "data").expanduser()
+        if data and not folder.is_dir():
+            raise UserError(f"data: there is no folder {folder}; name the one that holds the data sets")
+        self._picker = Picker(folder)
+        self._scene: Scene | None = None  # None while the chosen sample cannot be shown
+        self._refusal = ""  # of the last try to choose a sample
+        self._busy = False
+        self._make_sample_controls()
+        self._make_mask_controls()
         self._lay_out()
-        self._connect()
-        self._act(self._show, self._own, 0)
+        self._act()
 
     @property
     def images(self) -> Tensor:
         """The sample on show, as the masker gets it: a normalised batch of one."""
-        return self._sample.images
-
-    @property
-    def photographs(self) -> dict[str, Tensor]:
-        return {name: read(None).images for name, read in self._own.samples.items()}
+        return self._picker.sample().images
 
     @property
     def python(self) -> str:
-        return python_lines(self._scene.choices)
+        return python_lines(self._choices())
 
     @property
     def settings(self) -> str:
         """The SET that trains with the present controls."""
-        return settings_text(self._sample, self._scene.choices)
+        return settings_text(self._picker.sample(), self._choices())
 
     def open(self, place: str | Path) -> None:
-        """Browse a folder, an image, a scan, a CSV of scans, or a data set known by name."""
-        self._act(self._open, place)
-
-    def add_photograph(self, name: str, file: Path | BinaryIO) -> None:
-        self._act(self._add, name, file)
-
-    def draw(self) -> None:
-        self._act(self._draw)
+        """Browse a folder, an image, a scan, a CSV or .npz file, or a data set known by name."""
+        self._act(partial(self._picker.open, place))
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """The live controls; and for a reader with no kernel, the masked image."""
-        still = {
-            "text/plain": self._scene.summary,
-            "image/png": base64.b64encode(self.picture.value).decode(),
-        }
-        return dict(self.widget._repr_mimebundle_(**options)) | still
+        bundle = dict(self.widget._repr_mimebundle_(**options))
+        if self._scene is not None:
+            bundle["text/plain"] = self._scene.summary
+            bundle["image/png"] = base64.b64encode(self.picture.value).decode()
+        return bundle
 
-    def _make_controls(self) -> None:
-        self.source = widgets.Dropdown(options=list(self._albums), description="Data")
-        self.photograph = widgets.Dropdown(description="Sample")
-        self.size = widgets.Dropdown(description="Size", tooltip="The size at which the model sees it")
-        self.place = widgets.Text(
-            description="Open", placeholder="a folder or file ⏎", continuous_update=False
+    def _make_sample_controls(self) -> None:
+        picker = self._picker
+        self.source = self._dropdown("Data", picker.choose_album)
+        self.class_name = self._dropdown("Class", picker.choose_class)
+        self.sample = self._dropdown("Sample", picker.choose_position)
+        self.size = self._dropdown("Size", picker.choose_size)
+        self.size.tooltip = "The size at which the model sees it"
+        self.previous = self._button("chevron-left", "Previous sample", partial(picker.step, -1))
+        self.next = self._button("chevron-right", "Next sample", partial(picker.step, 1))
+        self.random = self._button("random", "Random sample", picker.step_at_random)
+        self.go_to = Entry(
+            "Go to", "a position or name ⏎", lambda text: self._act(partial(picker.go_to, text))
         )
-        self.upload = Upload(self._say)
+        self.place = Entry("Open", "a folder or file ⏎", self.open)
+        self.upload = Upload(
+            take=lambda name, content: self._act(partial(picker.add_photograph, name, content)),
+            refuse=self._refuse,
+        )
+
+    def _dropdown(self, description: str, choose: Callable[[Any], None]) -> Any:
+        dropdown = widgets.Dropdown(description=description)
+        dropdown.observe(lambda change: self._act(partial(choose, change["new"])), "value")
+        return dropdown
+
+    def _button(self, icon: str, tooltip: str, move: Callable[[], None]) -> Any:
+        button = widgets.Button(icon=icon, tooltip=tooltip)
+        button.on_click(lambda _: self._act(move))
+        return button
+
+    def _make_mask_controls(self) -> None:
+        maskings = [(masking.choice, name) for name, masking in MASKINGS.items()]
         self.controls = {
+            "masking": widgets.Dropdown(options=maskings, description="Masking"),
             "grid": widgets.IntSlider(4, min=2, max=16, description="Grid", tooltip="Patches along a side"),
             "schedule_name": widgets.Dropdown(
                 options=SCHEDULES, value="linear_repeat", description="Schedule"
             ),
             "max_ratio": widgets.FloatSlider(0.4, min=0, max=1, step=0.05, description="Max ratio"),
+            "period": widgets.IntSlider(5, min=1, max=20, description="Period", tooltip="Of linear_repeat"),
             "epoch": widgets.IntSlider(min(5, self.epochs), min=1, max=self.epochs, description="Epoch"),
             "seed": widgets.IntSlider(0, min=0, max=99, description="Seed"),
-            "masking": widgets.Dropdown(options=list(MASKINGS), description="Masking"),
-            "period": widgets.IntSlider(5, min=1, max=20, description="Period", tooltip="Of linear_repeat"),
         }
-        self.play = widgets.Play(
-            self.controls["epoch"].value, min=1, max=self.epochs, interval=_PLAY_MILLISECONDS
-        )
+        self.play = Player(self.controls["epoch"])
         self.slice = widgets.IntSlider(1, min=1, description="Slice")
         self.axis = widgets.Dropdown(
             options={"axial (axis 3)": 2, "coronal (axis 2)": 1, "sagittal (axis 1)": 0}, description="Plane"
         )
-        self._steppers = [
-            widgets.Button(icon=icon, tooltip=f"{which} sample")
-            for icon, which in (("chevron-left", "Previous"), ("chevron-right", "Next"), ("random", "Random"))
-        ]
+        for control in (*self.controls.values(), self.slice, self.axis):
+            control.observe(lambda _: self._act(), "value")
 
     def _lay_out(self) -> None:
-        def box(name: str, *children: Any) -> Any:
-            return widgets.Box(children).add_class(f"cbm-{name}")
-
-        self.message, self.picture = widgets.Label().add_class("cbm-message"), widgets.Image()
-        self._html = {
+        self.message = widgets.Label().add_class("cbm-message")
+        self.picture = widgets.Image()
+        html = {
             name: widgets.HTML().add_class(f"cbm-{name}-part")
             for name in ("summary", "steps", "caption", "schedule", "maskers", "code")
         }
-        html, controls = self._html, self.controls
-        self._slicing = box("controls", self.axis, self.slice)
-        self._stage = box(
-            "stage", html["steps"], box("masked", html["caption"], self.picture), html["schedule"]
+        self._html = html
+        controls = _box(
+            "controls",
+            self.source,
+            _box("group", self.place, self.upload),
+            self.size,
+            self.class_name,
+            _box("group", self.sample, self.previous, self.next, self.random),
+            self.go_to,
+            self.controls["masking"],
+            _box("group", self.controls["epoch"], self.play),
+            self.controls["seed"],
         )
-        style = Path(__file__).with_suffix(".css").read_text("utf-8")
+        self._cbm_settings = _box("controls", *(self.controls[name] for name in _CBM_SETTINGS))
+        self._cbm_settings.add_class("cbm-four")
+        self._slicing = _box("controls", self.axis, self.slice)
+        stage = _box("stage", html["steps"], _box("masked", html["caption"], self.picture), html["schedule"])
+        self._drawing = _box("drawing", stage, html["maskers"], html["code"])
+        style = Path(__file__).with_name("explorer.css").read_text("utf-8")
         self.widget = widgets.VBox(
             [
                 widgets.HTML(f"<style>{style}</style>", layout={"display": "none"}),
-                box(
-                    "controls",
-                    self.source,
-                    box("group", self.photograph, *self._steppers),
-                    self.size,
-                    box("group", self.place, self.upload),
-                    *(controls[name] for name in ("grid", "masking", "schedule_name", "max_ratio", "period")),
-                    box("group", controls["epoch"], self.play).add_class("cbm-wide"),
-                    controls["seed"],
-                ),
+                controls,
+                self._cbm_settings,
                 self._slicing,
                 self.message,
                 html["summary"],
-                self._stage,
-                html["maskers"],
-                html["code"],
+                self._drawing,
             ]
         ).add_class("cbm-explorer")
 
-    def _connect(self) -> None:
-        def on(control: Any, action: Callable[[], None]) -> None:
-            control.observe(lambda change: self._act(action), "value")
+    def _act(self, move: Callable[[], None] | None = None) -> None:
+        """Make a move to another sample, if one is given, and redraw.
 
-        for control in self.controls.values():
-            on(control, self._draw)
-        for control in (self.photograph, self.size):
-            on(control, self._load)
-        on(self.slice, self._paint)
-        on(self.axis, self._paint)
-        on(self.source, lambda: self._show(self._albums[self.source.value](), 0))
-        on(self.place, self._open_typed)
-        on(self.upload, self._take_upload)
-        for button, step in zip(self._steppers, (-1, 1, None), strict=True):
-            button.on_click(lambda button, step=step: self._act(self._step, step))
-        widgets.jslink((self.play, "value"), (self.controls["epoch"], "value"))
-
-    def _act(self, action: Callable[..., None], *arguments: Any) -> None:
-        """Do one thing for the user. The controls that it moves on the way trigger nothing."""
-        if self._busy:
+        A move's refusal stays on show until the next move.
+        """
+        if self._busy:  # Redrawing sets controls too.
             return
+        with self._working():
+            if move is not None:
+                self.widget.add_class("cbm-stale")
+                try:
+                    move()
+                    self._refusal = ""
+                except (ValueError, OSError) as error:
+                    self._refusal = str(error)
+            self._show_place()
+            self._draw()
+
+    def _refuse(self, reason: str) -> None:
+        self._refusal = reason
+        self._act()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        # On a busy machine, torch's threads spend seconds waiting for each other.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         self._busy = True
         try:
-            action(*arguments)
-            self._say("")
-        except (ValueError, OSError) as error:
-            self._say(str(error))
+            yield
         finally:
-            self.source.value, self._busy = self._album.label, False
+            self._busy = False
+            torch.set_num_threads(threads)
+            self.widget.remove_class("cbm-stale")
 
-    def _say(self, text: str) -> None:
-        self.message.value, self.message.layout.display = text, None if text else "none"
+    def _show_place(self) -> None:
+        picker = self._picker
+        first = picker.position // _LISTED_SAMPLES * _LISTED_SAMPLES
+        listed = enumerate(picker.pages[first : first + _LISTED_SAMPLES], first)
+        _offer(self.source, tuple(picker.albums), picker.label)
+        _offer(self.size, tuple(picker.album.sizes), picker.size)
+        _offer(self.class_name, (ALL_CLASSES, *picker.classes[:_LISTED_CLASSES]), picker.class_name)
+        _offer(self.sample, tuple((page.name, position) for position, page in listed), picker.position)
+        self.class_name.disabled = not picker.classes
 
-    def _open_typed(self) -> None:
-        if self.place.value.strip():
-            self._open(self.place.value)
-            self.place.value = ""
-
-    def _open(self, place: str | Path) -> None:
-        album = samples.open_album(place, self._data)
-        if album.label == self._own.label:
-            album.label += " (own)"
-        self._albums[album.label] = lambda: album
-        self.source.options = list(self._albums)
-        self._show(album, 0)
-
-    def _take_upload(self) -> None:
-        for file in self.upload.value:
-            self._add(file["name"], bytes(file["content"]))
-
-    def _add(self, name: str, file: Path | BinaryIO | bytes) -> None:
-        with _naming(name, "choose a JPEG, PNG, WebP, BMP or TIFF file"):
-            if not isinstance(file, (str, Path, bytes)):
-                file.seek(0)
-                file = file.read()
-            read = cache(partial(samples.read_image, file))
-            read(None)
-        self._own.samples[name] = read
-        self._show(self._own, list(self._own.samples).index(name))
-
-    def _step(self, step: int | None) -> None:
-        count = len(self._names)
-        step = step or random.Random().randint(1, max(1, count - 1))
-        self._show(self._album, (self._names.index(self.photograph.value) + step) % count)
-
-    def _show(self, album: Album, position: int) -> None:
-        if album is not self._album or not self.size.options:
-            self.size.options = list(album.sizes)
-            self.size.index = 0
-        self._album, self._names = album, list(album.samples)
-        first = position // _LISTED * _LISTED
-        self.photograph.options = self._names[first : first + _LISTED]
-        self.photograph.value = self._names[position]
-        self._load()
-
-    def _load(self) -> None:
-        name, self._sample_is_current = self.photograph.value, False
-        self.widget.add_class("cbm-stale")
-        with _naming(name, "step to another sample"):
-            self._sample: Sample = self._album.samples[name](self._album.sizes[self.size.value])
-        self._sample_is_current = True
-        self._draw()
+    def _choices(self) -> Choices:
+        return Choices(epochs=self.epochs, **{name: control.value for name, control in self.controls.items()})
 
     def _draw(self) -> None:
-        if not self._sample_is_current:
-            self._load()
-            return
-        values = {name: control.value for name, control in self.controls.items()}
-        self.controls["period"].disabled = values["schedule_name"] != "linear_repeat"
-        self._scene = make_scene(self._sample, Choices(epochs=self.epochs, **values))
-        self._paint()
+        choices = self._choices()
+        _display(self._cbm_settings, not choices.is_recommended)
+        self.controls["period"].disabled = choices.schedule_name != "linear_repeat"
+        fault = ""
+        try:
+            sample = self._picker.sample()
+            if self._scene is None or self._scene.sample is not sample or self._scene.choices != choices:
+                self._scene = make_scene(sample, choices)
+        except ValueError as error:
+            self._scene = None
+            fault = str(error)
 
-    def _paint(self) -> None:
-        scene = self._scene
-        shape = scene.magnitude.shape
-        self._slicing.layout.display = None if len(shape) == 3 else "none"
-        if len(shape) == 3 and self.slice.max != (slices := shape[self.axis.value]):
-            self.slice.max, self.slice.value = slices, slices // 2 + 1
+        self.message.value = "\n".join(text for text in (self._refusal, fault) if text)
+        _display(self.message, bool(self.message.value))
+        _display(self._drawing, self._scene is not None)
+        _display(self._slicing, self._scene is not None and self._scene.is_volume)
+        picker = self._picker
+        heading = self._scene.summary if self._scene else "This sample cannot be shown"
+        place = f"{escape(picker.page.name)}, {picker.position + 1:,} of {len(picker.pages):,}"
+        self._html["summary"].value = f"<b>{heading}</b> <small>{place}</small>"
+        if self._scene is not None:
+            self._paint(self._scene)
+
+    def _paint(self, scene: Scene) -> None:
+        if scene.is_volume:
+            slices = scene.magnitude.shape[self.axis.value]
+            if self.slice.max != slices:
+                self.slice.max = slices
+                self.slice.value = slices // 2 + 1
         view = View(scene, self.axis.value, self.slice.value - 1)
-        name = self.photograph.value
-        position = f"{escape(name)}, {self._names.index(name) + 1:,} of {len(self._names):,}"
-        parts = {
-            "summary": f"<b>{scene.summary}</b> <small>{position}</small>",
-            "steps": view.steps(),
-            "caption": view.masked_caption(),
-            "schedule": view.schedule(),
-            "maskers": view.maskers(),
-            "code": code_html(self.python, f'make compare {self._album.variables} SET="{self.settings}"'),
-        }
+        command = compare_command(self._picker.album.options | {"set": self.settings})
         self.picture.value = view.masked_png()
-        for part, html in parts.items():
-            self._html[part].value = html
-        (self.widget.add_class if view.blocky else self.widget.remove_class)("cbm-blocky")
-        self.widget.remove_class("cbm-stale")
+        self._html["steps"].value = view.steps()
+        self._html["caption"].value = view.masked_caption()
+        self._html["schedule"].value = view.schedule()
+        self._html["maskers"].value = view.maskers()
+        self._html["code"].value = code_html(self.python, command)
+        if view.blocky:
+            self.widget.add_class("cbm-blocky")
+        else:
+            self.widget.remove_class("cbm-blocky")
 
 
-@contextmanager
-def _naming(name: str, remedy: str) -> Iterator[None]:
-    """Name the file in a reader's error, and add `remedy` unless the error has its own."""
-    try:
-        yield
-    except (ValueError, OSError) as error:
-        raise UserError(f"{name}: {error}{'' if '; ' in str(error) else f'; {remedy}'}") from None
+def _box(name: str, *children: Any) -> Any:
+    return widgets.Box(children).add_class(f"cbm-{name}")
+
+
+def _display(widget: Any, shown: bool) -> None:
+    widget.layout.display = None if shown else "none"
+
+
+def _offer(dropdown: Any, options: tuple[Any, ...], value: Any) -> None:
+    if dropdown.options != options:
+        dropdown.options = options
+    dropdown.value = value

@@ -2,9 +2,8 @@
 
 import io
 import os
-import shlex
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -15,12 +14,12 @@ import torch
 from torch import Tensor
 
 from cbmlib.kit.data import catalog
-from cbmlib.kit.data.folders import is_image
-from cbmlib.kit.data.images import open_image, to_square
-from cbmlib.kit.data.inspection import Inspection, common_levels
+from cbmlib.kit.data.images import is_image, open_image, to_square
+from cbmlib.kit.data.inspection import Inspection
 from cbmlib.kit.data.offline import sample_photographs
+from cbmlib.kit.data.scale import common_levels
 from cbmlib.kit.data.source import Listing, is_clutter
-from cbmlib.kit.data.volumes import read_volume
+from cbmlib.kit.data.volumes import VOLUME_SUFFIXES, read_volume
 from cbmlib.kit.experiments.params import load_recipes, merged
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import project_folder
@@ -30,7 +29,6 @@ from cbmlib.kit.training.augment import normalise
 MAX_FILES = 300_000
 SIDES = (32, 64, 128, 224)  # those of the recipes
 _SMALLEST_SIDE = 16  # the finest grid needs it
-_SCAN_ENDINGS = (".nii", ".nii.gz", ".npy")
 _LISTING_SUFFIXES = (".csv", ".tsv", ".npz")
 
 Picture = TypeVar("Picture")
@@ -43,18 +41,26 @@ class Sample(NamedTuple):
     origin: str = ""  # how the file differs from it
 
 
+class Page(NamedTuple):
+    """One sample of an album, not yet read."""
+
+    name: str
+    class_name: str  # empty if it has none
+    read: Callable[[Size], Sample]
+
+
 @dataclass
 class Album:
     label: str
     sizes: dict[str, Size]  # the first is shown first
-    samples: dict[str, Callable[[Size], Sample]] = field(default_factory=dict)
-    variables: str = "DATA=your/folder"  # with which Make trains on it
+    pages: list[Page]
+    options: dict[str, str]  # of the command that trains on it
+    place: Path | None = None  # of the user's own data
 
 
 def photographs() -> Album:
-    album = Album("Photographs", {"Own, up to 224 px": None} | _image_sizes(SIDES))
-    album.samples = {name: partial(read_image, path) for name, path in sample_photographs().items()}
-    return album
+    pages = [Page(name, "", partial(read_image, path)) for name, path in sample_photographs().items()]
+    return Album("Photographs", _photograph_sizes(), pages, {"data": "your/folder"})
 
 
 def known_sets(data: Path) -> list[catalog.Entry]:
@@ -64,11 +70,10 @@ def known_sets(data: Path) -> list[catalog.Entry]:
 
 
 def open_album(typed: str | Path, data: Path) -> Album:
-    """Open a folder, an image, a scan, a listing of scans or a known set. Nothing is downloaded."""
+    """Open a folder, an image, a scan, a CSV or .npz file, or a known set. Nothing is downloaded."""
     text = str(typed).strip().strip("\"'")
     path = project_folder() / os.path.expanduser(text)
-    found = next((place for place in (path, data / text) if os.path.exists(place)), None)
-    if found != path:
+    if not os.path.exists(path):
         try:
             entry = catalog.find_entry(text, data)
         except (UserError, OSError):
@@ -79,9 +84,7 @@ def open_album(typed: str | Path, data: Path) -> Album:
         if not entry.path:
             return known_album(entry, data)
         path = entry.path
-    if path.is_file() and path.suffix.lower() in _LISTING_SUFFIXES:
-        return _listed_album(catalog.own_data(path), data, f"DATA={_quoted(path)}")
-    return _files_album(path)
+    return _own_album(path, data)
 
 
 def known_album(entry: catalog.Entry, data: Path) -> Album:
@@ -95,22 +98,30 @@ def known_album(entry: catalog.Entry, data: Path) -> Album:
             f"{entry.label} is not under {data}, and the explorer downloads nothing; "
             "put it there, or type the path of its folder."
         )
-    elsewhere = "" if data == project_folder() / "data" else f"DATA={_quoted(data)} "
-    return _listed_album(entry, data, f"{elsewhere}DATASETS={entry.name}")
+    options = {"datasets": entry.name}
+    if data != project_folder() / "data":
+        options["data"] = _short(data)
+    return _listed_album(entry, data, options)
 
 
 def read_image(file: Path | bytes, size: Size) -> Sample:
     image = _at_own_scale(partial(open_image, io.BytesIO(file) if isinstance(file, bytes) else file))
-    recipe = size or Recipe(side=min(max(*image.size, _SMALLEST_SIDE), SIDES[-1]))
-    change = "stretched" if image.width != image.height else "resized"
-    origin = f"{change} from {image.width} × {image.height}" if {*image.size} != {recipe.side} else ""
+    own_side = max(image.width, image.height, _SMALLEST_SIDE)
+    recipe = size or Recipe(side=min(own_side, SIDES[-1]))
+    origin = ""
+    if image.size != (recipe.side, recipe.side):
+        change = "resized" if image.width == image.height else "stretched"
+        origin = f"{change} from {image.width} × {image.height}"
     return _sample(to_square(image, recipe.side), recipe, origin)
 
 
 def _at_own_scale(load: Callable[[Inspection], Picture]) -> Picture:
     """Scale a picture of over 8 bits as training scales a set of such pictures."""
-    picture = load(survey := Inspection())
-    return load(Inspection(common_levels([survey.span]))) if survey.span else picture
+    survey = Inspection(lenient=True)  # What training refuses can still be looked at.
+    picture = load(survey)
+    if survey.span is None:
+        return picture
+    return load(Inspection(common_levels([survey.span]), lenient=True))
 
 
 def _read_scan(path: Path, size: Size) -> Sample:
@@ -124,27 +135,47 @@ def _sample(pixels: np.ndarray, recipe: Recipe, origin: str = "") -> Sample:
     return Sample(normalise(torch.tensor(pixels).movedim(-1, 0)[None], recipe.side), recipe, origin)
 
 
-def _files_album(path: Path) -> Album:
+def _own_album(path: Path, data: Path) -> Album:
     """Any folder will do here: class folders matter only to training."""
-    album = Album(path.resolve().name or str(path), photographs().sizes)
-    root, files = path.parent, [path]
-    if path.is_dir():
-        root, files = path, list(islice(_walk(path), MAX_FILES + 1))
-        album.variables = f"DATA={_quoted(path)}"
+    place = path.resolve()
+    label = f"{place.parent.name}/{place.name}"  # Many folders are called train.
+    if path.is_file() and path.suffix.lower() in _LISTING_SUFFIXES:
+        album = _listed_album(catalog.own_data(path), data, {"data": _short(path)})
+        return replace(album, label=label, place=place)
+
+    files = list(islice(_walk(path), MAX_FILES + 1)) if path.is_dir() else [path]
     if len(files) > MAX_FILES:
         raise UserError(f"{path}: more than {MAX_FILES:,} files; open one of its folders.")
-    read: Callable[[Path, Size], Sample] = read_image
-    chosen = [file for file in files if is_image(file)]
-    if not chosen:
-        chosen = [file for file in files if file.name.lower().endswith(_SCAN_ENDINGS)]
-        read, album.sizes, album.variables = _read_scan, _volume_sizes(), "DATA=your/scans.csv"
-    if not chosen:
-        raise UserError(
-            f"{path}: no image or scan found. The explorer opens JPEG, PNG, WebP, BMP and TIFF images, "
-            "NIfTI and .npy scans, folders of them, a CSV that lists them and a MedMNIST .npz file."
+    root = path if path.is_dir() else path.parent
+    if images := [file for file in files if is_image(file)]:
+        options = {"data": _short(path) if path.is_dir() else "your/folder"}
+        return Album(label, _photograph_sizes(), _pages(images, root, read_image), options, place)
+    if scans := [file for file in files if file.name.lower().endswith(VOLUME_SUFFIXES)]:
+        return Album(
+            label, _volume_sizes(), _pages(scans, root, _read_scan), {"data": "your/scans.csv"}, place
         )
-    album.samples = {file.relative_to(root).as_posix(): partial(read, file) for file in chosen}
-    return album
+
+    listings = [file for file in files if file.suffix.lower() in _LISTING_SUFFIXES]
+    if len(listings) == 1:
+        return _own_album(listings[0], data)
+    if listings:
+        raise UserError(
+            f"{path} holds {len(listings):,} .npz or CSV files, each a data set; "
+            f"open one of them, such as {listings[0]}."
+        )
+    raise UserError(
+        f"{path}: no image or scan found. The explorer opens JPEG, PNG, WebP, BMP and TIFF images, "
+        "NIfTI and .npy scans, folders of them, a CSV that lists them and a MedMNIST .npz file."
+    )
+
+
+def _pages(files: list[Path], root: Path, read: Callable[[Path, Size], Sample]) -> list[Page]:
+    """A file's class is the folder that holds it."""
+    names = [file.relative_to(root).as_posix() for file in files]
+    return [
+        Page(name, name.rpartition("/")[0], partial(read, file))
+        for name, file in zip(names, files, strict=True)
+    ]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -153,7 +184,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names) if not is_clutter(name))
 
 
-def _listed_album(entry: catalog.Entry, data: Path, variables: str) -> Album:
+def _listed_album(entry: catalog.Entry, data: Path, options: dict[str, str]) -> Album:
     @lru_cache(maxsize=1)
     def listing(size: Recipe) -> Listing:
         return catalog.source_of(entry, size, data).read()
@@ -163,22 +194,33 @@ def _listed_album(entry: catalog.Entry, data: Path, variables: str) -> Album:
         item = listing(size).items[position]
         return _sample(_at_own_scale(item.load) if item.inspects else item.load(), size)
 
-    if entry.kind == "volumes":
-        sizes = _volume_sizes(entry.native_shape)
-    elif entry.path and entry.native_side:
-        sizes = _image_sizes((max(entry.native_side, _SMALLEST_SIDE), *SIDES))
-    else:
-        rules = (rule for rule in load_recipes() if rule.matches(["resnet18"], [entry.kind, entry.name]))
-        sizes = _image_sizes((merged(rule.set for rule in rules).get("side", SIDES[0]), *SIDES))
+    sizes = _sizes_of(entry)
     found = listing(next(iter(sizes.values())))
     if not found.items:
-        raise UserError(f"{entry.path or entry.label}: {(found.problems or ['it lists no samples'])[0]}")
+        reason = found.problems[0] if found.problems else "it lists no samples"
+        raise UserError(f"{entry.path or entry.label}: {reason}")
     classes = found.class_names or found.classes
-    samples: dict[str, Callable[[Size], Sample]] = {
-        f"{classes[item.label]}: {item.name}": partial(read, position)
+    pages = [
+        Page(f"{classes[item.label]}: {item.name}", classes[item.label], partial(read, position))
         for position, item in enumerate(found.items)
-    }
-    return Album(entry.label, sizes, samples, variables)
+    ]
+    return Album(entry.label, sizes, pages, options)
+
+
+def _sizes_of(entry: catalog.Entry) -> dict[str, Size]:
+    """The first is the size at which the set is usually trained on."""
+    if entry.kind == "volumes":
+        return _volume_sizes(entry.native_shape)
+    if entry.path and entry.native_side:
+        return _image_sizes((max(entry.native_side, _SMALLEST_SIDE), *SIDES))
+    settings = merged(
+        rule.set for rule in load_recipes() if rule.matches(["resnet18"], [entry.kind, entry.name])
+    )
+    return _image_sizes((settings.get("side", SIDES[0]), *SIDES))
+
+
+def _photograph_sizes() -> dict[str, Size]:
+    return {f"Own, up to {SIDES[-1]} px": None} | _image_sizes(SIDES)
 
 
 def _image_sizes(sides: tuple[int, ...]) -> dict[str, Size]:
@@ -188,13 +230,14 @@ def _image_sizes(sides: tuple[int, ...]) -> dict[str, Size]:
 def _volume_sizes(native: tuple[int, int, int] | None = None) -> dict[str, Size]:
     full = Recipe().volume_shape
     half = (full[0] // 2, full[1] // 2, full[2] // 2)
-    recipes = [Recipe(volume_shape=shape, volume_fit="resize") for shape in (native or half, full)]
-    return {
-        f"{' × '.join(map(str, recipe.volume_shape))}, {recipe.volume_fit}": recipe
-        for recipe in (*recipes, Recipe())
-    }
+    recipes = [
+        Recipe(volume_shape=native or half, volume_fit="resize"),
+        Recipe(volume_shape=full, volume_fit="resize"),
+        Recipe(volume_shape=full, volume_fit="pad"),
+    ]
+    return {f"{' × '.join(map(str, recipe.volume_shape))}, {recipe.volume_fit}": recipe for recipe in recipes}
 
 
-def _quoted(path: Path) -> str:
+def _short(path: Path) -> str:
     inside = path.is_relative_to(project_folder())
-    return shlex.quote(str(path.relative_to(project_folder()) if inside else path))
+    return str(path.relative_to(project_folder()) if inside else path)

@@ -14,13 +14,14 @@ from PIL import Image
 from torch import Tensor
 
 from cbmlib.kit.explorer.masks import DRAWS, Scene
-from cbmlib.masking import hidden_count
+from cbmlib.masking import hidden_count, idle_reason
 
 _BLOCKY_SIDE = 128  # up to here a picture is shown pixel for pixel, without smoothing
 _NUMBERED_GRID = 8
 _HIDDEN_VOXEL = (0.27, 0.45, 0.65)  # 0 is a scan's mean, which grey would not set apart
 _MASKERS = {
     "gradient": ("CBM", "Patches with strong gradients are the likeliest to go."),
+    "recommended": ("Recommended", "Ours, not the paper's. It has its own grid and schedule."),
     "uniform": ("Uniform", "As many patches, each as likely as the next."),
     "shifted": ("Shifted grid", "CBM on a grid that moves with every draw."),
     "cutout": ("Cutout", "One hole at a random place, with no schedule."),
@@ -31,9 +32,11 @@ class View:
     """An image's scene, or slice `index` of a volume's across `axis`, both counted from 0."""
 
     def __init__(self, scene: Scene, axis: int = 0, index: int = 0) -> None:
-        self.scene, self.axis, self.index = scene, axis, index
+        self.scene = scene
+        self.axis = axis
+        self.index = index
         self.image = scene.sample.images[0]
-        self.is_volume = self.image.ndim == 4
+        self.is_volume = scene.is_volume
         self.blocky = max(self.image.shape[1:]) <= _BLOCKY_SIDE
         self._range = (float(self.image.min()), _near_top(self.image)) if self.is_volume else (-1.0, 1.0)
 
@@ -48,10 +51,14 @@ class View:
         scene = self.scene
         size = " × ".join(map(str, self.image.shape[1:]))
         original = self._colours(self.image)
-        strength = (self._plane(scene.magnitude) / (_near_top(scene.magnitude) or 1)).expand(3, -1, -1)
-        note = {"shifted": "%, before the grid moves", "uniform": "%, all alike"}.get(
-            scene.choices.masking, "%, by mean gradient"
-        )
+        strongest = _near_top(scene.magnitude) or 1
+        strength = (self._plane(scene.magnitude) / strongest).expand(3, -1, -1)
+        if scene.masker.saliency == "uniform":
+            note = "%, all alike"
+        elif scene.masker.shift:
+            note = "%, before the grid moves"
+        else:
+            note = "%, by mean gradient"
         figures = (
             _caption("Volume" if self.is_volume else "Image", size, scene.sample.origin)
             + self._tag(original, "The sample as training gets it"),
@@ -61,28 +68,27 @@ class View:
         return f'<div class="cbm-steps">{"".join(f"<figure>{figure}</figure>" for figure in figures)}</div>'
 
     def schedule(self) -> str:
-        choices, patches = self.scene.choices, self.scene.patches
-        ratios, now, epochs = choices.ratios, choices.epoch - 1, choices.epochs
-        top = max(0.1, choices.max_ratio)
+        ratios = self.scene.masker.ratios
+        now = self.scene.masker.epoch
+        epochs = len(ratios)
+        patches = self.scene.patches
+        top = max(0.1, *ratios)
 
         def bar(epoch: int) -> str:
-            return f"M{epoch + 0.1} 1v{-hidden_count(patches, ratios[epoch]) / patches / top:.4f}h.8V1z"
+            """Return the SVG path of a rectangle. The chart is one unit high, and one wide for each epoch."""
+            height = hidden_count(patches, ratios[epoch]) / patches / top
+            return f"M{epoch + 0.1} 1v{-height:.4f}h.8V1z"
 
         line = " ".join(f"{epoch + 0.5},{1 - ratio / top:.4f}" for epoch, ratio in enumerate(ratios))
-        ticks = "".join(
-            f'<span class="cbm-x" style="left:{(epoch - 0.5) / epochs:.2%}">{epoch}</span>'
-            for epoch in {max(1, round(epochs * quarter / 4)) for quarter in range(5)}
-        ) + "".join(
-            f'<span class="cbm-y" style="bottom:{share:.0%}">{share * top:.3g}</span>'
-            for share in (0, 0.5, 1)
-        )
         legend = "Line: the ratio by epoch. Bars: rounded down to whole patches."
+        if reason := idle_reason(patches, ratios):
+            legend = f"Training refuses this one: {reason}."
         return (
             f'<figure>{_caption("Schedule", legend)}<div class="cbm-chart">'
             f'<svg viewBox="0 0 {epochs} 1" preserveAspectRatio="none" role="img" '
             f'aria-label="The masking ratio by epoch. {self.scene.summary}">'
             f'<path class="cbm-bars" d="{"".join(map(bar, range(epochs)))}"/>'
-            f'<path class="cbm-now" d="{bar(now)}"/><polyline points="{line}"/></svg>{ticks}'
+            f'<path class="cbm-now" d="{bar(now)}"/><polyline points="{line}"/></svg>{_ticks(epochs, top)}'
             f'<i style="left:{(now + 0.5) / epochs:.2%};bottom:{ratios[now] / top:.2%}"></i></div></figure>'
         )
 
@@ -109,7 +115,8 @@ class View:
         return values.select(self.axis - 3, self.index if index is None else index).rot90(1, (-2, -1))
 
     def _colours(self, image: Tensor) -> Tensor:
-        (low, high), plane = self._range, self._plane(image)
+        low, high = self._range
+        plane = self._plane(image)
         colours = ((plane - low) / (high - low or 1)).expand(3, -1, -1)
         if not self.is_volume:
             return colours
@@ -124,12 +131,16 @@ class View:
         return f'<img src="{self._address(colours)}" alt="{description}">'
 
     def _probabilities(self, original: Tensor) -> str:
-        grid, (height, width) = self.scene.choices.grid, original.shape[1:]
-        rows, columns, layer = _edges(height, grid), _edges(width, grid), 0
+        grid = len(self.scene.probabilities)
+        height, width = original.shape[1:]
+        rows = _edges(height, grid)
+        columns = _edges(width, grid)
+        layer = 0  # of patches, which the slice cuts
         if self.is_volume:
             rows = [height - edge for edge in reversed(rows)]
             layer = bisect_right(_edges(self.image.shape[1 + self.axis], grid), self.index) - 1
-        shares, most = self._plane(self.scene.probabilities, layer), float(self.scene.probabilities.max())
+        shares = self._plane(self.scene.probabilities, layer)
+        most = float(self.scene.probabilities.max())
         cells = []
         for (top, bottom), row in zip(pairwise(rows), shares.tolist(), strict=True):
             for (left, right), share in zip(pairwise(columns), row, strict=True):
@@ -162,6 +173,15 @@ def _caption(title: str, *notes: str) -> str:
     return f"<figcaption><b>{title}</b> <small>{', '.join(filter(None, notes))}</small></figcaption>"
 
 
+def _ticks(epochs: int, top: float) -> str:
+    ticks = []
+    for epoch in {max(1, round(epochs * quarter / 4)) for quarter in range(5)}:
+        ticks.append(f'<span class="cbm-x" style="left:{(epoch - 0.5) / epochs:.2%}">{epoch}</span>')
+    for share in (0, 0.5, 1):
+        ticks.append(f'<span class="cbm-y" style="bottom:{share:.0%}">{share * top:.3g}</span>')
+    return "".join(ticks)
+
+
 def _edges(side: int, grid: int) -> list[int]:
     return [patch * side // grid for patch in range(grid + 1)]
 
@@ -173,5 +193,6 @@ def _near_top(values: Tensor) -> float:
 
 def _encoded(colours: Tensor, kind: str) -> bytes:
     pixels = (colours.clamp(0, 1) * 255).round().byte().movedim(0, -1).numpy()
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), kind, compress_level=1, quality=88)
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, kind, compress_level=1, quality=88)
     return buffer.getvalue()
