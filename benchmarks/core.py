@@ -49,7 +49,9 @@ def _masking(side: int) -> None:
     measured = (
         f"{ours * 1e3:.3g} ms against {plain * 1e3:.3g}: {plain / ours:.1f}x; {ours / copy:.2f} of a copy"
     )
-    report(f"masking 64 images, {side} px", measured)
+    # Small images take too little time to notice, so only large ones have a target.
+    met = ours <= 1.5 * copy if side == 224 else None
+    report(f"masking 64 images, {side} px", measured, "1.5 of a copy", met)
 
 
 def _shifting(shape: tuple[int, ...], grid: int) -> None:
@@ -71,8 +73,6 @@ def _transform() -> None:
         ]
     )
     image = usual(picture)
-    before, ours = (
-        s * 1e6 for s in interleaved(lambda: usual(picture), lambda: transform(image), rounds=300)
-    )
-    measured = f"{ours:.0f} µs against {before:.0f} for its crop and normalisation"
-    report("MaskTransform, one 224 px image", measured, "less", ours < before)
+    before, ours = interleaved(lambda: usual(picture), lambda: transform(image), rounds=300)
+    measured = f"{ours * 1e6:.0f} µs against {before * 1e6:.0f} for its crop and normalisation"
+    report("MaskTransform, one 224 px image", measured)

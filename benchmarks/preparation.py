@@ -57,15 +57,19 @@ def decoding(scratch: Path) -> None:
         report(what, "not measured: it needs Linux and two cores")
         return
     folder = write_noise(scratch / "noise_png", 50_000, 10_000)
-    commands = (
-        [sys.executable, "-c", _DECODE, str(folder), f"{scratch}/cache{cores}", cores] for cores in "12"
-    )
-    one, two = (subprocess.check_output(command, text=True).split()[-2:] for command in commands)
-    if one[1] != two[1]:
-        raise AssertionError(f"the fingerprint is {one[1]} on one core and {two[1]} on two")
-    gain = float(one[0]) / float(two[0])
-    measured = f"{float(two[0]):.1f} s, {gain:.2f}x one core, with the same fingerprint"
+    seconds_on_one, fingerprint_on_one = _decode(folder, scratch / "cache1", cores=1)
+    seconds, fingerprint = _decode(folder, scratch / "cache2", cores=2)
+    if fingerprint != fingerprint_on_one:
+        raise AssertionError(f"the fingerprint is {fingerprint_on_one} on one core and {fingerprint} on two")
+    gain = seconds_on_one / seconds
+    measured = f"{seconds:.1f} s, {gain:.2f}x one core, with the same fingerprint"
     report(what, measured, f"{_TARGET_ON_TWO_CORES}x", gain >= _TARGET_ON_TWO_CORES)
+
+
+def _decode(folder: Path, cache: Path, cores: int) -> tuple[float, str]:
+    output = subprocess.check_output([sys.executable, "-c", _DECODE, folder, cache, str(cores)], text=True)
+    seconds, fingerprint = output.split()[-2:]
+    return float(seconds), fingerprint
 
 
 def preparation(scratch: Path) -> None:
