@@ -7,6 +7,7 @@ import pytest
 
 from cbmlib.kit import UserError, load_model, make_request
 from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.store.folder import Store
 from tests.helpers import ROOT, picture, write_classes, write_shades
 
 TINY = ["--regimes=conventional", "--seeds=0", "--set=epochs=1 side=8 width=0.0625"]
@@ -86,6 +87,8 @@ def test_renamed_classes_keep_their_runs_and_changed_pictures_do_not(command, tm
     assert load_model(model).classes == ["dog", "fox", "wolf"]
     table = (tmp_path / "results/smoke/compare_classes.csv").read_text()
     assert "wolf" in table and "cat" not in table
+    (record,) = Store(tmp_path / "results/smoke/runs").finished().values()
+    assert record.classes == ["dog", "fox", "wolf"]
 
     picture(0).save(photos / "dog/0.png")
     printed = command(*flags)

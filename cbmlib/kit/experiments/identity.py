@@ -132,8 +132,9 @@ def _with_stored_bases(
     precision_of: Callable[[Condition], str] | None,
 ) -> dict[Condition, Basis]:
     def likeliest(records: list[Record], variant: Callable[[Record], Variant]) -> Variant:
-        """A command takes the latest variant. The report takes the one that got furthest."""
-        if precision_of:
+        """The report takes the variant that got furthest. Otherwise the latest counts."""
+        # Earlier runs on the user's own data may be of a split that has since been mended.
+        if precision_of or records[0].run.recipe.dataset not in CATALOG:
             return variant(max(records, key=lambda record: record.date))
         finished = Counter(variant(record) for record in records if record.is_finished)
 

@@ -18,14 +18,13 @@ from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.design import find_experiment, make_design
 from cbmlib.kit.experiments.identity import match
 from cbmlib.kit.experiments.inputs import Inputs
-from cbmlib.kit.experiments.kept_models import give_models_the_present_names, model_fault
+from cbmlib.kit.experiments.kept_models import model_fault, store_present_class_names
 from cbmlib.kit.experiments.outputs import set_earlier_outputs_aside
 from cbmlib.kit.experiments.params import Experiment, Sweep
 from cbmlib.kit.experiments.privacy import keep_out_of_git
 from cbmlib.kit.experiments.request import Request, make_request
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.experiments.running import execute, print_plan, stoppable, train
-from cbmlib.kit.experiments.running import joint_plan as joint_plan  # MOVING
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.bars import say
@@ -107,7 +106,7 @@ class Study:
             train([self])
         results = self.results_so_far()
         if self.design.on_own_data:
-            give_models_the_present_names(results)
+            store_present_class_names(results, self.store)
         return results
 
     def train_lacking_models(self) -> None:
