@@ -5,11 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cbmlib.kit.data.geometry import Geometry
-from cbmlib.kit.data.scale import (
-    Levels,
-    Span,
-    common_levels,  # noqa: F401
-)
+from cbmlib.kit.data.scale import Levels, Span
 
 
 @dataclass
