@@ -20,7 +20,7 @@ from cbmlib._checks import (
     check_shape,
 )
 from cbmlib._grid import Grid, Offsets, fitted_grid, spread_over_pixels
-from cbmlib.saliency import gradient_magnitude, patch_saliency, shifted_saliency  # noqa: F401
+from cbmlib.saliency import shifted_saliency
 from cbmlib.schedules import check_ratios
 
 _NOT_SET = -1  # In place of an epoch, until `set_epoch` is called.

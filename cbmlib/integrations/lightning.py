@@ -88,12 +88,17 @@ class CBMCallback(Curriculum, Callback):
         """With several loaders a batch is laid out as they are, and each loader's part is masked."""
         loaders = parts_of(loaders)
         parts = parts_of(batch)
-        key_names_a_loader = isinstance(self.key, str) and self.key in loaders
-        if not loaders or loaders.keys() != parts.keys() or key_names_a_loader:
+        if not loaders or loaders.keys() != parts.keys() or self._is_one_batch(parts):
             return self.masker.mask_batch(batch, self.key)
         # The part of a loader that has run out is None.
         masked = {name: self._mask(part, loaders[name]) for name, part in parts.items() if part is not None}
         return with_parts(batch, masked)
+
+    def _is_one_batch(self, parts: dict[Any, Any]) -> bool:
+        """Whether `key` picks one of several loaders, or one gives the labels of another's images."""
+        if all(isinstance(part, torch.Tensor) for part in parts.values()):
+            return self.key is not None or any(part.ndim < 4 for part in parts.values())
+        return isinstance(self.key, str) and self.key in parts
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if self._batches_reached == 0:

@@ -136,6 +136,12 @@ def test_each_of_two_loaders_is_masked(cbm, as_dict):
     assert fit(cbm(max_ratio=0.5), loaders, model=TwoLoaders(), max_epochs=1).trained == [0.5, 0.5]
 
 
+def test_a_loader_of_labels_beside_one_of_images_is_left_alone(cbm):
+    assert fit(cbm(max_ratio=0.5), [DataLoader(part, 8) for part in DATA.tensors], max_epochs=1).trained == [
+        0.5
+    ]
+
+
 def test_the_statistics_pass_of_weight_averaging_is_neither_masked_nor_counted(cbm):
     from lightning.pytorch.callbacks import StochasticWeightAveraging
 
