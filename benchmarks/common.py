@@ -43,14 +43,14 @@ def report(what: str, measured: str, target: str = "", met: bool | None = None) 
     print(f"{what:<42}{measured}{verdict}", flush=True)
 
 
-def write_noise(folder: Path, train: int, test: int, suffix: str = "png") -> Path:
-    """Write ten classes of 32 px noise, which costs as much to train on as photographs do."""
+def write_noise(folder: Path, train: int, test: int, suffix: str = "png", side: int = 32) -> Path:
+    """Write ten classes of noise, which costs as much to train on as photographs do."""
     random = np.random.default_rng(0)
     for split, count in (("train", train), ("test", test)):
         for index in range(count):
             path = folder / split / str(index % 10) / f"{index}.{suffix}"
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(random.integers(0, 256, (32, 32, 3), dtype=np.uint8)).save(path)
+            Image.fromarray(random.integers(0, 256, (side, side, 3), dtype=np.uint8)).save(path)
     return folder
 
 

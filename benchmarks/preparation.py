@@ -51,12 +51,12 @@ _TARGET_ON_TWO_CORES = 1.6
 
 
 def decoding(scratch: Path) -> None:
-    """Time all that a first command does to a folder like CIFAR-10's: listing, decoding and indexing."""
-    what = "decoding 60,000 PNGs on two cores"
+    """Time all that a first command does to a folder of photographs: listing, decoding and indexing."""
+    what = "decoding 2,000 JPEGs of 512 px on two cores"
     if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2:
         report(what, "not measured: it needs Linux and two cores")
         return
-    folder = write_noise(scratch / "noise_png", 50_000, 10_000)
+    folder = write_noise(scratch / "noise_jpg", 1_800, 200, "jpg", side=512)
     seconds_on_one, fingerprint_on_one = _decode(folder, scratch / "cache1", cores=1)
     seconds, fingerprint = _decode(folder, scratch / "cache2", cores=2)
     if fingerprint != fingerprint_on_one:

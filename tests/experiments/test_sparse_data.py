@@ -8,16 +8,18 @@ from tests.helpers import study
 
 def printed_plan(folder, capsys, shape, sparse=8, settings=None):
     """Plan on 8 training samples. The `sparse` first have edges in 2 patches, and the rest in all."""
-    pixels = np.random.default_rng(0).integers(1, 256, (12, *shape), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(1, 256, (16, *shape), dtype=np.uint8)
     subject = np.zeros(shape, bool)
     subject[(slice(2, 14), *[slice(2, 6)] * (len(shape) - 1))] = True
     pixels[:sparse] *= subject
-    labels = np.arange(12) % 2
-    train, test = slice(8), slice(8, None)
+    labels = np.arange(16) % 2
+    train, validation, test = slice(8), slice(8, 12), slice(12, None)
     np.savez(
         folder / "a.npz",
         train_images=pixels[train],
         train_labels=labels[train],
+        val_images=pixels[validation],
+        val_labels=labels[validation],
         test_images=pixels[test],
         test_labels=labels[test],
     )
