@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import cbmlib
@@ -79,7 +80,9 @@ def recommended(scratch: Path) -> None:
 def regimes(scratch: Path) -> None:
     """Time steps of the cpu profile's model, every regime in turn, on one thread."""
     torch.set_num_threads(1)
-    jobs = _jobs(_study(scratch, ",".join(_PHASES), "0", ""))
+    similarity = scratch / "similarity.npy"  # For LSCL: no class of noise is like another.
+    np.save(similarity, 0.2 + 0.8 * np.eye(10))
+    jobs = _jobs(_study(scratch, ",".join(_PHASES), "0", f"similarity_file={similarity}"))
     phases = [
         (name, job, epoch)
         for (name, epochs), job in zip(_PHASES.items(), jobs, strict=True)
@@ -144,7 +147,7 @@ def _study(scratch: Path, arms: str, seeds: str, settings: str, size: tuple[int,
     data = scratch / f"noise_{size[0]}"
     if not data.exists():
         write_noise(data, *size)
-    settings += " device=cpu lscl.similarity=class_means"
+    settings += " device=cpu"
     return Study(
         "compare",
         "cpu",
