@@ -6,9 +6,12 @@ import pandas as pd
 import pytest
 
 from cbmlib.kit.analysis import claims, frames
+from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.experiments.identity import stored_results
 from cbmlib.kit.experiments.params import load_experiments
+from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.reporting import applied_plots, exhibits, galleries, plots, tables, verdicts
-from tests.reporting.invented import invented
+from tests.reporting.invented import invented, record
 
 
 def test_a_paused_cell_stands_beside_the_published_figure():
@@ -65,3 +68,15 @@ def test_pspd_shows_its_weight_functions_even_with_no_run():
     hard, soft = (np.interp([0.25, 0.9, 1.2], *line.get_data()) for line in axis.lines)
     assert hard == pytest.approx([1, 1, 0]) and soft == pytest.approx([0.75, 0.1, 0], abs=1e-6)
     assert [text.get_text() for text in axis.artists[0].get_texts()] == ["Hard", "Soft"]
+
+
+def test_of_paused_runs_in_two_precisions_the_report_shows_those_that_got_further():
+    design = make_design(
+        "table2", make_request("paper", models="resnet18", datasets="cifar10", regimes="cbm")
+    )
+    (cbm,) = design.conditions
+    later = record(cbm, 0, [10.0] * 3, date="2026-02-01")
+    further = record(cbm, 0, [20.0] * 12, date="2026-01-01")
+    further = further.model_copy(update={"run": further.run.model_copy(update={"precision": "bf16"})})
+    table = tables.results_table(stored_results(design, [later, further]))
+    assert table.rows[0][2] == "20.0 at epoch 12 of 200 (n=1)"
