@@ -134,7 +134,7 @@ def test_our_own_faults_are_not_blamed_on_the_user():
         ("def transform_batch(self, batch):\n    return batch", "8: .* cannot be called"),
         ("def set_epoch(self):\n    pass", "8: .* cannot be called"),
         ("def transform_loss(self, losses, *_):\n    return losses.detach()", "8: .* no gradient"),
-        ("def select(self, order):\n    return []", "8: .* no sample"),
+        ("def select(self, order):\n    return order > 3", "8: .* one row of indices"),
         ("def state(self):\n    return {'count': self.count}", "8: .* dict of tensors"),
         ("def applied(self):\n    return {'seen': self.seen}", "8: .* one number"),
     ],
@@ -154,6 +154,7 @@ def test_a_rehearsal_finds_a_faulty_hook(tmp_path, hooks, message):
         (REMEMBERING + "def set_epoch(self, epoch):\n    self.seen.fill_(epoch)", None),
         ("def attach(self, model):\n    assert len(list(model.parameters())) > 50", None),
         (CHOOSING_BY_LOSS, None),
+        ("def select(self, order):\n    return torch.arange(0, 500, 2)", None),  # Right in the real run.
     ],
 )
 def test_only_undeclared_memory_is_refused(tmp_path, hooks, undeclared):

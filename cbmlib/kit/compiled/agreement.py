@@ -92,7 +92,7 @@ class Agreement:
             }
 
     def _held(self) -> dict[str, object]:
-        held = {}
+        held: dict[str, object] = {}
         for regime in self.step.regimes:
             held |= {f"{regime.name}.{path}": value for path, value in holdings(regime).items()}
         return held

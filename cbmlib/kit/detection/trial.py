@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cbmlib.kit.models import detectors
 from cbmlib.kit.regimes import Batch, Context
@@ -22,9 +22,10 @@ class DetectionTrial:
         self.task, self.classes = task, context.classes
         self.pixels = torch.tensor(pixels).movedim(-1, 1)
         torch.manual_seed(stream_seed(task.seed, 0, "weights"))
-        self.model: Any = detectors.build(task.recipe.model, context.classes)
+        detector: Any = detectors.build(task.recipe.model, context.classes)
         if task.weights is not None:
-            self.model.load(detectors.pretrained(task.recipe.model, task.weights), verbose=False)
+            detector.load(detectors.pretrained(task.recipe.model, task.weights), verbose=False)
+        self.model: nn.Module = detector
         self.regimes = task.build_regimes(context)
         for regime in self.regimes:
             regime.attach(self.model)

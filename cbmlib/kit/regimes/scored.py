@@ -1,7 +1,7 @@
 """Masks that look at the model: CBM's schedule and draw, on scores of the user's own."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -68,7 +68,7 @@ class ScoredMasking(CBM):
             raise hook_error(self, "patch_scores", "returned scores below 0; take their abs() or relu()")
         if not is_map:
             return values
-        pool = F.adaptive_avg_pool2d if self.axes == 2 else F.adaptive_avg_pool3d
+        pool: Callable[..., Tensor] = F.adaptive_avg_pool2d if self.axes == 2 else F.adaptive_avg_pool3d
         channels = values.reshape(count, -1, *shape[-self.axes :])
         return pool(channels.mean(1, keepdim=True), self.grid).flatten(1)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 
@@ -16,7 +16,7 @@ def batch_norms(model: nn.Module) -> list[nn.Module]:
 def untouched(model: nn.Module) -> Iterator[None]:
     """Afterwards, put back each layer's mode, the batch statistics and torch's random state."""
     modes = {layer: layer.training for layer in model.modules()}
-    statistics = {}
+    statistics: dict[Tensor, Tensor] = {}
     for layer in batch_norms(model):
         statistics |= {buffer: buffer.clone() for buffer in layer.buffers()}
     gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}

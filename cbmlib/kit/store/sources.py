@@ -35,7 +35,7 @@ def _named_data(regime: RegimeSpec, beside: Path) -> dict[str, str]:
     for option, value in regime.options.items():
         if option in fields and get_origin(fields[option].annotation) is Literal:
             continue
-        digests = set()
+        digests: set[tuple[str, str]] = set()
         for text in _texts(value):
             for folder in (Path.cwd(), beside):
                 digests.update(_digests_at(folder / os.path.expanduser(text), text))

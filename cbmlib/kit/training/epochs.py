@@ -9,8 +9,8 @@ from cbmlib.kit.training.interface import Epoch
 from cbmlib.kit.training.streams import stream_seed
 
 
-class NoSampleError(HookError):
-    """A regime's `select` chose nothing."""
+class ChoiceError(HookError):
+    """A regime's `select` chose no sample, or one that the run does not have."""
 
 
 def start_regimes(regimes: list[Regime], epoch: int) -> None:
@@ -28,7 +28,7 @@ def clear_means(regimes: list[Regime]) -> None:
 
 def applied_values(regimes: list[Regime]) -> Epoch:
     """Return what the regimes applied in the epoch, under names such as `cbm.ratio`."""
-    values = {}
+    values: Epoch = {}
     for regime in regimes:
         applied = regime.applied()
         try:
@@ -50,7 +50,7 @@ def regime_states(regimes: list[Regime]) -> dict[str, dict[str, Tensor]]:
 
 def declared_state(regimes: list[Regime]) -> dict[str, Tensor]:
     """Return the tensors that a checkpoint holds for the regimes, under names such as `dihcl.hardness`."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for owner, state in regime_states(regimes).items():
         tensors |= {f"{owner}.{name}": value.detach() for name, value in state.items()}
     return tensors
@@ -75,12 +75,13 @@ def _checked(regime: Regime, chosen: object, epoch: int) -> Tensor:
         raise hook_error(regime, "select", f"must return indices, not {type(chosen).__name__}") from None
     if indices.numel() == 0:
         problem = f"chose no sample in epoch {epoch + 1}; keep at least one"
-        raise NoSampleError(*hook_error(regime, "select", problem).args)
+        raise ChoiceError(str(hook_error(regime, "select", problem)))
     if indices.ndim != 1 or indices.is_floating_point() or indices.dtype == torch.bool:
         found = f"{indices.dtype} of shape {tuple(indices.shape)}"
         raise hook_error(
             regime, "select", f"must return one row of indices, such as order[mask], not {found}"
         )
     if indices.min() < 0 or indices.max() >= regime.context.samples:
-        raise hook_error(regime, "select", f"chose an index outside 0 to {regime.context.samples - 1}")
+        problem = f"chose an index outside 0 to {regime.context.samples - 1}"
+        raise ChoiceError(str(hook_error(regime, "select", problem)))
     return indices.long()

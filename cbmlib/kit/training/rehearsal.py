@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +18,7 @@ from cbmlib.kit.regimes.user_files import HookError
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.support.tracebacks import first_line
-from cbmlib.kit.training.epochs import NoSampleError, applied_values, chosen_samples, declared_state
+from cbmlib.kit.training.epochs import ChoiceError, applied_values, chosen_samples, declared_state
 from cbmlib.kit.training.holdings import holdings
 from cbmlib.kit.training.interface import Task
 from cbmlib.kit.training.kind import TaskKind, Trial
@@ -72,19 +72,12 @@ def rehearse(kind: TaskKind, recipe: Recipe, regimes: Mapping[str, Mapping[str, 
 
 def _play(unbroken: Trial, resumed: Trial, epochs: list[int]) -> None:
     *earlier, last = epochs
-    epoch = 0
     try:
         for epoch in earlier:
             unbroken.start_epoch(epoch)
             _try_epoch(unbroken, epoch)
-        epoch = last
         _take_over(resumed, unbroken)
         _check_resuming(unbroken, resumed, last)
-    except NoSampleError:
-        # What a regime chooses by its memory, or by the model, says nothing of the real run.
-        sees_the_model = any(overrides(type(regime), "attach") for regime in unbroken.regimes)
-        if epoch == 0 and not sees_the_model:
-            raise
     except UserError as error:
         if isinstance(error, HookError):  # Any other is the regime's verdict on noise.
             raise
@@ -92,7 +85,9 @@ def _play(unbroken: Trial, resumed: Trial, epochs: list[int]) -> None:
 
 def _try_epoch(trial: Trial, epoch: int) -> Values:
     """Take one step of an epoch that has been started. Return what it did."""
-    order = chosen_samples(trial.regimes, torch.arange(_SAMPLES), 0, epoch)
+    order = torch.arange(_SAMPLES)
+    with suppress(ChoiceError):  # The choice may be right among the real samples.
+        order = chosen_samples(trial.regimes, order, 0, epoch)
     images, result = trial.try_step(epoch, order.repeat(_BATCH_SIZE)[:_BATCH_SIZE])
     for regime in trial.regimes:
         regime.phase()
