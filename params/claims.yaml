@@ -1,7 +1,9 @@
 # What the report judges. Each claim says that the first arm of every pair beats the second,
 # for every model and data set of the experiments named. `models` and `datasets` are what a claim is
 # about, where a stand-in could lack it; other models and data say nothing of the claim.
+# `finding` labels the claim's row in the plot of the main findings.
 conventional:
+  finding: CBM, from scratch
   text: CBM beats conventional training
   experiments: [table2]
   pairs: [[cbm, conventional]]
@@ -49,11 +51,13 @@ quoted_rival:
   models: [cvt13]
   datasets: [architectural_heritage, sea_animals, sport_balls]
 fine_tuning:
+  finding: CBM, in fine-tuning
   text: CBM beats conventional fine-tuning on Architectural Heritage (not the paper's claim)
   experiments: [table8]
   pairs: [[cbm, conventional]]
   datasets: [architectural_heritage]
 augmentation:
+  finding: CBM, with crop and flip
   text: The gain survives crop and flip (not the paper's claim)
   experiments: [augmentation]
   pairs: [[cbm_augmented, conventional_augmented]]
@@ -62,6 +66,7 @@ augmentation_long:
   experiments: [augmentation_long]
   pairs: [[cbm_augmented_long, conventional_augmented_long]]
 cutout:
+  finding: CBM against Cutout
   text: CBM beats Cutout (not the paper's claim)
   experiments: [occlusion]
   pairs: [[cbm, cutout]]
@@ -82,10 +87,12 @@ noisy_superloss:
   experiments: [curricula]
   pairs: [[superloss_noisy, conventional_noisy]]
 noisy_pspd:
+  finding: PSPD, with wrong labels
   text: PSPD helps with 40% of the labels wrong (not the paper's claim)
   experiments: [curricula]
   pairs: [[pspd_noisy, conventional_noisy]]
 vessels_cbm_auc:
+  finding: CBM, on sparse scans
   text: CBM raises the AUC on brain vessels (not the paper's claim)
   experiments: [vessels]
   pairs: [[cbm, conventional]]
@@ -117,3 +124,33 @@ learnt_masks:
   text: CL-MAE beats MAE (not the paper's claim)
   experiments: [clmae]
   pairs: [[clmae, mae]]
+cbm_occluded:
+  text: CBM raises accuracy on occluded images (not the paper's claim)
+  experiments: [robustness]
+  pairs: [[cbm, conventional]]
+  metric: occluded_accuracy
+cbm_corrupted:
+  text: CBM raises accuracy on corrupted images (not the paper's claim)
+  experiments: [robustness]
+  pairs: [[cbm, conventional]]
+  metric: corrupted_accuracy
+cutout_occluded:
+  text: Cutout raises accuracy on occluded images (not the paper's claim)
+  experiments: [robustness]
+  pairs: [[cutout, conventional]]
+  metric: occluded_accuracy
+cutout_corrupted:
+  text: Cutout raises accuracy on corrupted images (not the paper's claim)
+  experiments: [robustness]
+  pairs: [[cutout, conventional]]
+  metric: corrupted_accuracy
+recommended_occluded:
+  text: The recommended masker raises accuracy on occluded images (not the paper's claim)
+  experiments: [robustness]
+  pairs: [[recommended, conventional]]
+  metric: occluded_accuracy
+recommended_corrupted:
+  text: The recommended masker raises accuracy on corrupted images (not the paper's claim)
+  experiments: [robustness]
+  pairs: [[recommended, conventional]]
+  metric: corrupted_accuracy

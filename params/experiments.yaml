@@ -88,6 +88,48 @@ occlusion:
   datasets: [cifar10]
   arms: [conventional, cbm, cutout, random_erasing, hide_and_seek, gridmask, cbm_shifted, cbm_falling]
   note: Of these arms, the paper has conventional training and CBM alone.
+recommended:
+  title: "The recommended masker: does it beat Cutout, and do no harm?"
+  models: [resnet18, resnet18.a1_in1k]
+  datasets: [cifar10, architectural_heritage, vessels]
+  arms: [conventional, cbm, cutout, recommended, conventional_augmented_long, cbm_augmented_long, recommended_augmented_long]
+  metrics: [accuracy, auc]
+  # The last arm's mean may fall `margin` points below that of `against`. Without one, it needs an interval above zero.
+  cases:
+    - label: CIFAR-10 from scratch
+      model: resnet18
+      dataset: cifar10
+      arms: [conventional, cbm, cutout, recommended]
+      against: cutout
+    - label: CIFAR-10 with crop and flip
+      model: resnet18
+      dataset: cifar10
+      arms: [conventional_augmented_long, cbm_augmented_long, recommended_augmented_long]
+      against: conventional_augmented_long
+      margin: 0
+      profiles: [cpu]
+    - label: Fine-tuning on Architectural Heritage
+      model: resnet18.a1_in1k
+      dataset: architectural_heritage
+      arms: [conventional, cbm, recommended]
+      against: conventional
+      margin: 1
+      profiles: [cpu, paper]
+    - label: Brain vessels
+      model: resnet18
+      dataset: vessels
+      arms: [conventional, cbm, recommended]
+      against: conventional
+      metric: auc
+      margin: 2
+      profiles: [cpu, paper]
+robustness:
+  title: "Robustness: accuracy on occluded and corrupted test images"
+  models: [resnet18]
+  datasets: [cifar10]
+  arms: [conventional, cbm, cutout, recommended]
+  seeds: [0, 1, 2]
+  keep_models: true
 curricula:
   title: "Curricula over samples, with clean labels and with 40% wrong"
   models: [resnet18]

@@ -30,6 +30,7 @@ from .reporting.plots import differences_plot, learning_curves, sweep_plot
 from .reporting.settings_tables import hyperparameter_table
 from .reporting.tables import differences_table, results_table, tests_table
 from .reporting.verdicts import claims_table
+from .robustness.scoring import score_robustness
 from .support.errors import UserError
 from .support.settings import Settings
 
@@ -72,6 +73,7 @@ __all__ = [
     "save_model",
     "save_report",
     "schedules_figure",
+    "score_robustness",
     "show",
     "show_arms",
     "show_differences",

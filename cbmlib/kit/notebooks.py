@@ -20,14 +20,14 @@ from cbmlib.kit.experiments.running import stoppable
 from cbmlib.kit.experiments.study import Study
 from cbmlib.kit.reporting.answer import plain_answer
 from cbmlib.kit.reporting.display import advise, export, show
-from cbmlib.kit.reporting.exhibits import write_exhibits
+from cbmlib.kit.reporting.exhibits import main_table, write_exhibits
 from cbmlib.kit.reporting.galleries import arms_figure
 from cbmlib.kit.reporting.remedies import lacking_models
 from cbmlib.kit.reporting.report import write_report
 from cbmlib.kit.reporting.settings_tables import arms_table, hyperparameter_table, split_csv
-from cbmlib.kit.reporting.tables import results_table
 from cbmlib.kit.reporting.text_table import Table
 from cbmlib.kit.reporting.verdicts import claims_table, conclusion
+from cbmlib.kit.robustness.stored import is_robustness
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.clock import OutOfTime
 from cbmlib.kit.support.files import write_text
@@ -57,11 +57,12 @@ def show_results(results: Results) -> None:
     request = results.design.request
     if results.search:
         show_results(results.search)
-    show(results_table(results), terminal=True)
+    show(main_table(results), terminal=True)
     if request.dry_run:
         return
     show(*write_exhibits(results)[1:])
-    if request.keep_models and (lines := lacking_models(results)):
+    # Robustness needs no model once its scores are stored.
+    if request.keep_models and not is_robustness(results.design) and (lines := lacking_models(results)):
         advise("\n".join(lines))
 
 

@@ -121,6 +121,6 @@ def test_a_lacking_model_is_trained_again_and_its_record_stays(command, tmp_path
     (record,) = study(tmp_path, regimes="cbm").run().records
     stored = (tmp_path / f"smoke/runs/{record.run.key}.json").read_bytes()
     again = study(tmp_path, regimes="cbm", keep_models=True)
-    again.train_lacking_models()
+    again.train_lacking_models({record.run.key})
     assert [file.stem for file in again.results().model_files] == [record.run.key]
     assert (tmp_path / f"smoke/runs/{record.run.key}.json").read_bytes() == stored

@@ -1,4 +1,4 @@
-"""The release's own notebooks, params, examples and checkpoints, unedited, under today's code."""
+"""The releases' own params, examples, records, checkpoints and kept models, unedited, under today's code."""
 
 import io
 import json
@@ -11,88 +11,104 @@ import tarfile
 import pandas as pd
 import pytest
 
-from cbmlib.kit.experiments.request import make_request
-from cbmlib.kit.reporting import report
-from tests.helpers import ARMS, ROOT, run_here, study, untimed
+from cbmlib import kit
+from cbmlib.kit.cli.arguments import main
+from tests.helpers import ROOT, picture, run_here, study, untimed
 
-RELEASE = "848def7"
+FIRST_RELEASE, LAST_RELEASE = "848def7", "31053ff"
 pytestmark = pytest.mark.slow
 
-# Run by the release: each regime unbroken, and one run stopped after its first epoch.
+ARMS = [
+    *("conventional", "cbs", "lscl", "lerac", "efficienttrain", "cbm", "cbm_shifted", "both", "cbm+pspd"),
+    *("cbm_augmented", "cutout", "random_erasing", "hide_and_seek", "gridmask", "mixup", "spl", "superloss"),
+    *("dihcl", "docs/examples/fade.py", "docs/examples/rest.py"),
+]
+# Run by the release: each regime unbroken, one run stopped after its first epoch, and one kept model.
 TRAIN = """
 import sys
-from cbmlib.runs.job import execute
-from cbmlib.runs.study import Study
+from cbmlib.kit import Study
+from cbmlib.kit.cli.arguments import main
+from cbmlib.kit.executors.job import execute
 
-for results, regimes in (("finished", sys.argv[1]), ("stopped", "cbm+pspd")):
-    study = Study("table2", "smoke", results=results, regimes=regimes, seeds="0")
+for results, regimes in (("finished", sys.argv[1]), ("stopped", "cbm+pspd"), ("kept", "cbs")):
+    keeps = results == "kept"
+    study = Study("table2", "smoke", results=results, regimes=regimes, seeds="0", keep_models=keeps)
     for (job,) in study.jobs.values():
         execute(job, study.store, lambda epoch: results == "stopped" and sys.exit())
+main(["predict", str(job.model_file), "new.png"])
 """
+
+
+def unpacked(commit, folder):
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("the release is not in this clone's history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tape:
+        tape.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("the release is not in this clone's history")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tape:
-        tape.extractall(folder, filter="data")
-    command = [sys.executable, "-c", TRAIN, ",".join([*ARMS, "docs/examples/fade.py"])]
-    subprocess.run(command, cwd=folder, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    folder = unpacked(LAST_RELEASE, tmp_path_factory.mktemp("release"))
+    picture(0).save(folder / "new.png")
+    command = [sys.executable, "-c", TRAIN, ",".join(ARMS)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    (folder / "answer.csv").write_bytes(subprocess.check_output(command, cwd=folder, env=environment))
     (folder / "cbmlib").rename(folder / "released_code")
     return folder
 
 
-def as_released(history, released):
-    return [{name: now[name] for name in then} for now, then in zip(history, untimed(released), strict=True)]
+def released_record(release, record):
+    return json.loads((release / f"finished/smoke/runs/{record.run.key}.json").read_text())
 
 
-def test_each_regime_keeps_its_key_and_its_losses(release, tmp_path):
+def test_each_regime_keeps_its_key_and_its_losses(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(release)
     records = run_here(study(tmp_path, regimes=ARMS)).records
     assert len(records) == len(ARMS)
     for record in records:
-        released = json.loads((release / f"finished/smoke/runs/{record.run.key}.json").read_text())
-        assert as_released(record.history, released["history"]) == untimed(released["history"])
-        assert {name: record.metrics[name] for name in released["metrics"]} == pytest.approx(
-            released["metrics"]
-        )
+        released = released_record(release, record)
+        for now, then in zip(record.history, untimed(released["history"]), strict=True):
+            assert {name: now[name] for name in then} == then, record.run.title
+        metrics = {name: record.metrics[name] for name in released["metrics"]}
+        assert metrics == pytest.approx(released["metrics"])
 
 
 def test_a_released_checkpoint_ends_where_the_unbroken_run_did(release):
     stopped = study(release / "stopped", regimes="cbm+pspd")
     assert stopped.results_so_far().conditions[0].status == "paused"
     (record,) = run_here(stopped).records
-    released = json.loads((release / f"finished/smoke/runs/{record.run.key}.json").read_text())
-    assert [e["loss"] for e in record.history] == [e["loss"] for e in released["history"]]
+    released = released_record(release, record)
+    assert [epoch["loss"] for epoch in record.history] == [epoch["loss"] for epoch in released["history"]]
 
 
-def test_released_notebooks_params_and_regimes_run_through_the_released_command(release):
-    target = "compare"  # Its notebook calls all that the others do, and more.
-    flags = [
-        "--profile=smoke",
-        "--results=finished",
-        "--regimes=conventional,cbm,docs/examples/fade.py",
-        "--seeds=0",
-    ]
-    command = [sys.executable, "-m", "cbmlib.cli", "run", target, *flags, "--until-epoch=9"]
-    done = subprocess.run(command, cwd=release, capture_output=True, text=True)
-    assert done.returncode == 0 and "3 cached" in done.stdout, done.stderr
-    assert pd.read_csv(release / f"finished/smoke/{target}.csv").n.tolist() == [1, 1, 1]
-
-
-def test_released_records_and_params_give_the_released_numbers(release, monkeypatch):
+def test_a_released_model_gives_the_released_answer(release, monkeypatch, capsys):
     monkeypatch.chdir(release)
-    released = {path.stem: pd.read_csv(path) for path in release.glob("results/cpu/*.csv")}
+    (model,) = release.glob("kept/smoke/models/*.safetensors")
+    assert main(["predict", str(model), "new.png"]) == 0
+    answer = capsys.readouterr().out.splitlines()
+    assert answer == (release / "answer.csv").read_text().splitlines()[-2:]
+
+
+@pytest.mark.parametrize(("commit", "at_least"), [(FIRST_RELEASE, 30), (LAST_RELEASE, 60)])
+def test_released_records_and_params_give_the_released_numbers(commit, at_least, tmp_path, monkeypatch):
+    monkeypatch.chdir(unpacked(commit, tmp_path))
     compared = 0
-    for results in report.gather(make_request("cpu")):
-        if (then := released.get(results.design.experiment.name)) is not None:
-            now = report.exhibits(results)[0].frame
-            both = then.query("n > 0").merge(now, on=["model", "dataset", "regime"], how="left")
+    for results in kit.gather(kit.make_request("cpu")):
+        table = tmp_path / f"results/cpu/{results.design.experiment.name}.csv"
+        if table.exists():
+            then, now = pd.read_csv(table).query("n > 0"), kit.results_table(results).frame
+            both = then.merge(now, on=["model", "dataset", "regime", "metric"], how="left")
             assert both.mean_x.tolist() == pytest.approx(both.mean_y.tolist(), abs=1e-3)
             compared += len(both)
-    assert compared > 30
+    assert compared > at_least
+
+
+def test_the_released_own_experiment_is_planned(release, monkeypatch, capsys):
+    monkeypatch.chdir(release)
+    assert main(["run", "docs/examples/own_experiment.yaml", "--profile=smoke", "--dry-run"]) == 0
+    assert "8 runs" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["own_loop.py", "own_pspd_loop.py"])

@@ -6,12 +6,12 @@ import re
 
 import pandas as pd
 import pytest
+from cbmlib.kit.reporting.claims import NOT_THE_PAPERS
 
 from cbmlib.kit.experiments import cost
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.params import load_arms
 from cbmlib.kit.experiments.request import make_request
-from cbmlib.kit.reporting.claims import NOT_THE_PAPERS
 from tests.helpers import ROOT
 
 README = (ROOT / "README.md").read_text().partition("## Results")[2].partition("## Manual")[0]

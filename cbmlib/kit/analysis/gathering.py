@@ -10,6 +10,7 @@ from cbmlib.kit.experiments.own import Own
 from cbmlib.kit.experiments.params import load_experiments, load_profile
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.robustness.stored import is_robustness, with_shift_scores
 from cbmlib.kit.support.errors import UserError
 
 
@@ -17,7 +18,10 @@ def gather(request: Request) -> list[Results]:
     """Return every experiment on the known data sets, and the user's own, each whole."""
     designs = _whole_designs(request)
     records = stored_records(designs)
-    return [stored_results(with_stored_pairs(design, records), records) for design in designs]
+    experiments = [stored_results(with_stored_pairs(design, records), records) for design in designs]
+    return [
+        with_shift_scores(results) if is_robustness(results.design) else results for results in experiments
+    ]
 
 
 def gather_other_scale(request: Request) -> list[Results]:

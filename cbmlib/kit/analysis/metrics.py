@@ -32,6 +32,8 @@ METRICS = {
     "knn_any_of_5": Metric("Any of five neighbours (%)"),
     "validation_accuracy": Metric("Validation accuracy (%)"),
     "validation_balanced_accuracy": Metric("Validation balanced accuracy (%)"),
+    "occluded_accuracy": Metric("Accuracy on occluded images (%)"),
+    "corrupted_accuracy": Metric("Accuracy on corrupted images (%)"),
     "top5": Metric("Top-5 (%)"),
     "auc": Metric("AUC (%)"),
     "ece": Metric("ECE (%)", 2, -1),

@@ -116,14 +116,13 @@ def _execute(target: str, launch: Launch) -> None:
 
 def _write_as_far_as_it_got(target: str, request: Request) -> None:
     """The kernel is gone, so the command makes the study anew from the store."""
-    from cbmlib.kit.reporting.exhibits import write_exhibits
-    from cbmlib.kit.reporting.tables import results_table
+    from cbmlib.kit.reporting.exhibits import main_table, write_exhibits
 
     last = Study(target, request).as_far_as_it_got()
     # A search's winners are shown even before they have an epoch, or its table would seem to be the result.
     for results in [last.search, last] if last.search else [last]:
         if results.is_begun or results.search:
-            print(results_table(results).text(), flush=True)
+            print(main_table(results).text(), flush=True)
             write_exhibits(results)
 
 

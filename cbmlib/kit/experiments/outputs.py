@@ -11,7 +11,7 @@ from cbmlib.kit.support.bars import say
 # What follows an experiment's name in the names of its files.
 _OF_A_SEARCH = ("_search", "_search_sweep")
 _OF_THE_RUNS = (
-    *("", "_answer", "_applied", "_arms", "_classes", "_confusion", "_curves", "_differences"),
+    *("", "_aims", "_answer", "_applied", "_arms", "_classes", "_confusion", "_curves", "_differences"),
     *("_reconstructions", "_reliability", "_split", "_sweep", "_tests"),
 )
 

@@ -1,6 +1,6 @@
 """What a notebook drives: plan an experiment, and run what is missing."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -109,17 +109,17 @@ class Study:
             store_present_class_names(results, self.store)
         return results
 
-    def train_lacking_models(self) -> None:
-        """Train again each finished run whose kept model is lacking or damaged. Its record stays as it is."""
+    def train_lacking_models(self, keys: Container[str]) -> None:
+        """Train again each of these runs whose kept model is lacking or damaged. Its record stays."""
         if self.request.dry_run:
             return
         jobs = {}
         with stoppable(), suppress(OutOfTime):
             for result in self.results_so_far().conditions:
                 for seed, record in result.finished.items():
-                    if model_fault(self.request, record) and (
-                        job := self.jobs_of(result.condition).get(seed)
-                    ):
+                    if record.run.key not in keys or not model_fault(self.request, record):
+                        continue
+                    if job := self.jobs_of(result.condition).get(seed):
                         changes = {"model_only": True, "model_file": self.request.model_file(job.run.key)}
                         jobs[job.run.key] = job.model_copy(update=changes)
             if jobs:

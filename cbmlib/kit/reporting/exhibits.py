@@ -1,9 +1,11 @@
 """Which tables and plots an experiment exports without its data, and writing them."""
 
+from cbmlib.kit.analysis.aims import aims
 from cbmlib.kit.analysis.calibration import reliability
 from cbmlib.kit.analysis.comparisons import with_baselines
 from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.results import Results
+from cbmlib.kit.reporting.aims import aims_plot, aims_table
 from cbmlib.kit.reporting.answer import plain_answer
 from cbmlib.kit.reporting.applied_plots import applied_panels, applied_plot, pacing_plot
 from cbmlib.kit.reporting.captioned_plot import Plot
@@ -12,9 +14,11 @@ from cbmlib.kit.reporting.class_tables import classes_table, confusion_table
 from cbmlib.kit.reporting.display import announce
 from cbmlib.kit.reporting.plots import differences_plot, learning_curves, sweep_plot
 from cbmlib.kit.reporting.pretraining_plots import reconstructions_figure
+from cbmlib.kit.reporting.robustness import robustness_plots, robustness_tables
 from cbmlib.kit.reporting.stamp import stamp
 from cbmlib.kit.reporting.tables import differences_table, results_table, tests_table
 from cbmlib.kit.reporting.text_table import Table
+from cbmlib.kit.robustness.stored import is_robustness
 from cbmlib.kit.support.files import write_text
 
 
@@ -36,11 +40,19 @@ def write_exhibits(results: Results) -> list[Table | Plot]:
     return [*tables, *plots]
 
 
+def main_table(results: Results) -> Table:
+    return robustness_tables(results)[0] if is_robustness(results.design) else results_table(results)
+
+
 def exhibited_tables(results: Results) -> list[Table]:
     design = results.design
+    if is_robustness(design):
+        return robustness_tables(results)
     tables = [results_table(results)]
     if is_gallery(design) or design.is_search:
         return tables
+    if aims(results):
+        return [*tables, aims_table(results)]
     if with_baselines(results):
         tables.append(differences_table(results))
     if any(len(arms) > 1 for arms in results.by_pair().values()):
@@ -58,6 +70,10 @@ def exhibited_plots(results: Results) -> list[Plot]:
         return []
     if design.is_search:
         return [sweep_plot(results)]
+    if is_robustness(design):
+        return robustness_plots(results)
+    if aims(results):
+        return [aims_plot(results)]
     plots = []
     if not design.experiment.sweep:
         plots.append(learning_curves(results))

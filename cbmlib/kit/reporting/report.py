@@ -10,6 +10,7 @@ from cbmlib.kit.analysis.published import Published
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.reporting import report_texts
+from cbmlib.kit.reporting.aims import aim_sentences
 from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.captions import listed
 from cbmlib.kit.reporting.exhibits import exhibited_plots, exhibited_tables, is_gallery
@@ -120,8 +121,8 @@ class _Report:
         if not self._is_news(results) and not has_quotes:
             return []
 
-        main_table, *more_tables = exhibited_tables(only_begun(results))
-        main: list[Block] = [replace(main_table, title="")]  # The heading has said it.
+        first_table, *more_tables = exhibited_tables(only_begun(results))
+        main: list[Block] = [replace(first_table, title="")]  # The heading has said it.
         if not has_runs(results):
             return [Fold("The table", main, only_if_narrow=True)]
         plots = exhibited_plots(results)
@@ -207,4 +208,5 @@ def _verdict_items(results: Results) -> list[Block]:
     """Return the verdicts that this experiment decides by itself."""
     judged = [j for j in judge([results]) if j.begun and len(j.claim.experiments) == 1]
     texts = [f"{claim_text(judgement)}: {judgement.verdict}." for judgement in judged]
+    texts += aim_sentences(results)
     return [Items(texts)] if texts else []

@@ -8,9 +8,11 @@ from cbmlib.kit.analysis.comparisons import Comparison, against_baselines
 from cbmlib.kit.analysis.metrics import metric_named
 from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.results import Results
+from cbmlib.kit.reporting.aims import aim_sentences
 from cbmlib.kit.reporting.captions import departures, idle_arms, listed, sentences
 from cbmlib.kit.reporting.remedies import command_of, what_is_lacking
 from cbmlib.kit.reporting.text_table import NOTHING, Table
+from cbmlib.kit.robustness.stored import is_robustness
 
 RULE = (
     "Each comparison is a difference paired by seed, over exactly the seeds planned for both arms, with a "
@@ -106,7 +108,7 @@ def conclusion(results: Results) -> str:
     if not profile.evidence:
         return f"The {profile.name} profile gives no verdict. {profile.note}"
     lines = [verdict_text(judgement) for judgement in judge([results]) if judgement.begun]
-    lines += outcomes_against_baselines(results)
+    lines += aim_sentences(results) or outcomes_against_baselines(results)
     if results.paused_records:
         lines.append("Paused runs give no verdict.")
     lines += [*what_is_lacking(results)[:1], *departures(results), *idle_arms(results)]
@@ -115,6 +117,8 @@ def conclusion(results: Results) -> str:
 
 def outcomes_against_baselines(results: Results) -> list[str]:
     """Return a sentence for each baseline and outcome, which names the arms that had it."""
+    if is_robustness(results.design):  # Its records' own accuracies are not what it asks about.
+        return []
     metric = deciding_metrics(results)[0]
     comparisons = [comparison for comparison in against_baselines(results, metric) if comparison.complete]
     several_settings = len({comparison.setting for comparison in comparisons}) > 1

@@ -1,0 +1,1 @@
+"""Scoring kept models on disturbed test images."""

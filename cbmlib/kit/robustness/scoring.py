@@ -1,0 +1,128 @@
+"""Training what `make robustness` lacks, and scoring the kept models. The scoring runs on the processor."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbmlib.kit.data.dataset import Dataset, Split
+from cbmlib.kit.executors.hardware import describe_hardware
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.kept_models import model_fault
+from cbmlib.kit.experiments.results import Results
+from cbmlib.kit.experiments.running import stoppable
+from cbmlib.kit.experiments.study import Study
+from cbmlib.kit.inference.saved import SavedModel, load_model
+from cbmlib.kit.robustness import cifar10c
+from cbmlib.kit.robustness.shifts import SHIFTS
+from cbmlib.kit.robustness.stored import (
+    UNDISTURBED,
+    ShiftScores,
+    read_scores,
+    with_shift_scores,
+    write_scores,
+)
+from cbmlib.kit.store.record import Record
+from cbmlib.kit.support.bars import say
+from cbmlib.kit.support.clock import OutOfTime, is_past
+from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.training.augment import normalise
+
+# The disturbed images follow from these two, whatever the arm and its seed.
+_SEED = 0
+_BATCH = 128
+
+
+def score_robustness(study: Study) -> Results:
+    """Train the runs that have neither scores nor a model, score them, and return all stored scores."""
+    for condition in study.design.conditions:
+        if condition.dataset.kind != "images":
+            raise UserError(
+                f"robustness disturbs pictures, and {condition.dataset.label} has none; change DATA"
+            )
+    if study.trial:
+        raise UserError("SEARCH does not apply to robustness; search with another target, and SET the winner")
+    request = study.request
+    published = {condition: _published_corruptions(study, condition) for condition in study.design.conditions}
+    results = study.run()
+    if request.dry_run:
+        return with_shift_scores(results)
+
+    unscored: dict[str, tuple[Condition, Record]] = {}
+    for result in results.conditions:
+        wanted = {cifar10c.shift_name(path, 1) for path in published[result.condition]}
+        for record in result.finished.values():
+            scores = read_scores(request, record)
+            if scores is None or not wanted <= scores.accuracies.keys():
+                unscored[record.run.key] = result.condition, record
+    study.train_lacking_models(unscored.keys())
+
+    with stoppable():
+        try:
+            for number, (condition, record) in enumerate(unscored.values(), 1):
+                if not model_fault(request, record) and study.jobs_of(condition):
+                    say(f"[{number}/{len(unscored)}] scoring {record.run.title} on disturbed images")
+                    write_scores(request, _score_run(study, condition, record, published[condition]))
+        except OutOfTime:
+            say("The time is up. The same command goes on with the models that are not scored yet.")
+    return with_shift_scores(study.results_so_far())
+
+
+def accuracy_under(model: SavedModel, split: Split, disturb: Callable[[Tensor], Tensor]) -> float:
+    """Return the accuracy in percent. Every model meets the same disturbed images."""
+    # Shuffled, since a split is sorted by class and some shifts paste in pieces of a neighbour.
+    order = np.random.default_rng(_SEED).permutation(len(split))
+    right = 0
+    with torch.random.fork_rng([]):
+        for number, positions in enumerate(np.array_split(order, math.ceil(len(order) / _BATCH))):
+            torch.manual_seed(_SEED + number)
+            pixels = torch.from_numpy(split.read(positions)).movedim(-1, 1)
+            right += _count_right(model, disturb(pixels), split.labels[positions])
+    return 100 * right / len(split)
+
+
+def _published_corruptions(study: Study, condition: Condition) -> list[Path]:
+    is_cifar10_test = condition.dataset.name == "cifar10" and condition.recipe.evaluate_on == "test"
+    return cifar10c.corruption_files(study.request.data_folder) if is_cifar10_test else []
+
+
+def _score_run(study: Study, condition: Condition, record: Record, published: list[Path]) -> ShiftScores:
+    request, dataset = study.request, study.inputs.dataset(condition)
+    assert isinstance(dataset, Dataset)
+    split = dataset.splits_for(condition.recipe)[1]
+    model = load_model(request.model_file(record.run.key), request.regime_files.values())
+
+    accuracies = {UNDISTURBED: accuracy_under(model, split, lambda pixels: pixels)}
+    for shift in SHIFTS:
+        _check_time(request.deadline)
+        accuracies[shift.name] = accuracy_under(model, split, shift.disturb)
+    for path in published:
+        for severity in cifar10c.SEVERITIES:
+            _check_time(request.deadline)
+            accuracies[cifar10c.shift_name(path, severity)] = _published_accuracy(model, path, severity)
+    return ShiftScores(
+        key=record.run.key, hardware=describe_hardware("cpu"), samples=len(split), accuracies=accuracies
+    )
+
+
+def _published_accuracy(model: SavedModel, path: Path, severity: int) -> float:
+    images, labels = cifar10c.read_severity(path, severity)
+    right = 0
+    for start in range(0, len(labels), _BATCH):
+        rows = slice(start, start + _BATCH)
+        right += _count_right(model, torch.tensor(images[rows]).movedim(-1, 1), labels[rows])
+    return 100 * right / len(labels)
+
+
+@torch.no_grad()
+def _count_right(model: SavedModel, pixels: Tensor, labels: np.ndarray) -> int:
+    logits = model(normalise(pixels, model.description.recipe.side))
+    return int((logits.argmax(1).numpy() == labels).sum())
+
+
+def _check_time(deadline: float | None) -> None:
+    if is_past(deadline):
+        raise OutOfTime

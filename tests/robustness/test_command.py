@@ -1,0 +1,81 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+
+from cbmlib import kit
+from cbmlib.kit.reporting.robustness import robustness_plots
+from cbmlib.kit.robustness import cifar10c, scoring
+from cbmlib.kit.robustness.shifts import SHIFTS
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.slow
+ROBUSTNESS = ("run", "robustness", "--profile=smoke")
+
+
+def test_scores_are_paired_and_outlive_the_models(command, tmp_path):
+    folder = tmp_path / "results/smoke"
+    command(*ROBUSTNESS, f"--regimes=conventional,{ROOT}/docs/examples/fade.py")
+    table = pd.read_csv(folder / "robustness.csv")
+    assert {shift.name for shift in SHIFTS} < set(table["shift"]) and set(table.n) == {2}
+
+    keys = [row.split() for row in table.query("shift == 'none'").runs]
+    plain, faded = (
+        [json.loads((folder / f"robustness/{key}.json").read_text())["accuracies"] for key in arm]
+        for arm in keys
+    )
+    name = "noise, sigma 0.16"
+    test = stats.ttest_rel([run[name] for run in faded], [run[name] for run in plain])
+    (row,) = pd.read_csv(folder / "robustness_differences.csv").query("shift == @name").itertuples()
+    assert (row.low, row.high) == pytest.approx(tuple(test.confidence_interval()), abs=1e-3)
+
+    shutil.rmtree(folder / "models")
+    again = command(*ROBUSTNESS, f"--regimes=conventional,{ROOT}/docs/examples/fade.py")
+    assert "trained again" not in again and pd.read_csv(folder / "robustness.csv").equals(table)
+
+
+def test_only_a_run_that_lacks_its_model_is_trained_again(command, tmp_path):
+    command("run", "table2", "--profile=smoke", "--regimes=conventional", "--seeds=0", "--keep-models")
+    command("run", "table2", "--profile=smoke", "--regimes=cbm", "--seeds=0")
+    printed = command(*ROBUSTNESS, "--regimes=conventional,cbm", "--seeds=0")
+    assert "1 finished run(s) lack their model" in printed
+
+    results = kit.Study("robustness", "smoke", regimes="conventional,cbm", seeds="0").results()
+    (plot,) = robustness_plots(results)
+    assert sum(axis.get_visible() for axis in plot.figure.axes) == 2 * len({s.curve for s in SHIFTS})
+
+    damaged = next((tmp_path / "results/smoke/robustness").glob("*.json"))
+    damaged.write_text(damaged.read_text()[:-40])
+    assert f"{damaged.name} is damaged" in command(*ROBUSTNESS, "--regimes=conventional,cbm", status=1)
+
+
+def test_every_model_meets_the_same_disturbed_images(command, monkeypatch):
+    seen = {}
+
+    def remember(model, pixels, labels):
+        seen.setdefault(model, []).append(pixels)
+        torch.rand(len(seen))  # A model may draw random numbers of its own.
+        return 0
+
+    monkeypatch.setattr(scoring, "_count_right", remember)
+    command(*ROBUSTNESS, "--regimes=conventional,cutout", "--seeds=0")
+    first, second = seen.values()
+    assert len(first) == len(SHIFTS) + 1 and all(map(torch.equal, first, second))
+
+
+def test_cifar10c_is_read_by_severity_and_a_wrong_file_is_named(tmp_path):
+    folder = tmp_path / "CIFAR-10-C"
+    folder.mkdir()
+    np.save(folder / "labels.npy", np.tile([3, 7], 5))
+    np.save(folder / "fog.npy", np.arange(10, dtype=np.uint8).repeat(32 * 32 * 3).reshape(10, 32, 32, 3))
+    (file,) = cifar10c.corruption_files(tmp_path)
+    images, labels = cifar10c.read_severity(file, 3)
+    assert images[:, 0, 0, 0].tolist() == [4, 5] and labels.tolist() == [3, 7]
+
+    np.save(folder / "snow.npy", np.zeros((9, 32, 32, 3), np.uint8))
+    with pytest.raises(kit.UserError, match="snow.npy is not"):
+        cifar10c.corruption_files(tmp_path)
