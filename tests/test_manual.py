@@ -75,7 +75,7 @@ def test_a_command_of_the_manual(command, project, monkeypatch, capsys):
         assert cli.main(arguments + ["--dry-run"] * (arguments[0] == "run")) == 0, capsys.readouterr().err
 
 
-# tests/models/test_saved.py runs the code of models.md, and compares its answers.
+# tests/inference/test_saved.py runs the code of models.md, and compares its answers.
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python") and p.name != "models.md"], ids=lambda page: page.name

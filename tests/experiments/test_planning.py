@@ -124,3 +124,8 @@ def test_a_lacking_model_is_trained_again_and_its_record_stays(command, tmp_path
     again.train_lacking_models({record.run.key})
     assert [file.stem for file in again.results().model_files] == [record.run.key]
     assert (tmp_path / f"smoke/runs/{record.run.key}.json").read_bytes() == stored
+
+
+def test_volumes_are_refused_in_bf16_on_a_processor(command):
+    flags = ["--profile=smoke", "--datasets=synthetic_volumes", "--set=precision=bf16 device=cpu"]
+    assert "set precision=fp32" in command("run", "pspd", *flags, "--dry-run", status=1)

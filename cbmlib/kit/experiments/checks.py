@@ -33,6 +33,7 @@ def check_before_training(design: Design, inputs: Inputs, store: Store) -> list[
         for name in design.unused_settings
     ]
     notes += _check_gpu(design, inputs)
+    _check_precision(design, inputs)
     if request.profile.needs_gpu and not request.force and request.deadline is None:
         _refuse_without_gpu(design, inputs, store)
     return notes
@@ -60,6 +61,15 @@ def _check_gpu(design: Design, inputs: Inputs) -> list[str]:
     if needed or inputs.device(condition) == "cuda":
         raise UserError(f"{problem}. To train on the processor instead, set device=cpu")
     return [f"warning: training on the processor, because {problem}"]
+
+
+def _check_precision(design: Design, inputs: Inputs) -> None:
+    for condition in design.conditions:
+        is_half_on_cpu = condition.resources.precision == "bf16" and inputs.device(condition) == "cpu"
+        if is_half_on_cpu and condition.dataset.kind == "volumes":
+            raise UserError(
+                "on a processor, torch's 3-D convolutions can give wrong gradients in bf16; set precision=fp32"
+            )
 
 
 def _refuse_without_gpu(design: Design, inputs: Inputs, store: Store) -> None:

@@ -134,7 +134,10 @@ def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | Non
         if time_limit < first.epoch_seconds:
             epoch = duration(first.epoch_seconds)
             lines.append(f"warning: an epoch takes about {epoch}, and an unfinished one is lost; raise HOURS")
-    if device == "cpu" and first.inputs.precision(first.condition) == "fp32" and processor_has_bf16():
+    could_halve = (
+        first.inputs.precision(first.condition) == "fp32" and first.condition.dataset.kind != "volumes"
+    )
+    if device == "cpu" and could_halve and processor_has_bf16():
         lines.append(
             'This processor has bf16: SET="precision=bf16" makes other runs, 1.4 to 1.7 times as fast.'
         )
