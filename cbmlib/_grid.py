@@ -46,9 +46,8 @@ def spread_over_pixels(
 ) -> Tensor:
     """Give each pixel its patch's entry of `values`, (B, patches). Return (B, *sides)."""
     values = values.reshape(len(values), *counts)
-    for axis in range(
-        len(counts), 0, -1
-    ):  # The last axis is the slowest, so it goes while `values` is small.
+    # The last axis is the slowest, so it goes while `values` is small.
+    for axis in range(len(counts), 0, -1):
         side = sides[axis - 1]
         pixels = torch.arange(side, device=values.device).expand(len(values), side)
         if offsets:

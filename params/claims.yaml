@@ -70,6 +70,12 @@ cutout:
   text: CBM beats Cutout (not the paper's claim)
   experiments: [occlusion]
   pairs: [[cbm, cutout]]
+recommended:
+  finding: Ours against Cutout
+  text: The recommended masker beats Cutout (not the paper's claim)
+  experiments: [recommended]
+  pairs: [[recommended, cutout]]
+  datasets: [cifar10]
 shift:
   text: A shifted grid beats a fixed one (not the paper's claim)
   experiments: [occlusion]

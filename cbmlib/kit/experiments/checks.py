@@ -68,7 +68,7 @@ def _check_precision(design: Design, inputs: Inputs) -> None:
         is_half_on_cpu = condition.resources.precision == "bf16" and inputs.device(condition) == "cpu"
         if is_half_on_cpu and condition.dataset.kind == "volumes":
             raise UserError(
-                "on a processor, torch's 3-D convolutions can give wrong gradients in bf16; set precision=fp32"
+                "on a processor, torch's 3-D convolutions can go wrong in bf16; set precision=fp32"
             )
 
 
