@@ -12,7 +12,7 @@ from cbmlib.transforms import MaskTransform
 RECOMMENDED: Mapping[str, Any] = MappingProxyType(
     {
         "schedule": "constant",
-        "max_ratio": 0.5,
+        "max_ratio": 0.33,
         "period": 5,
         "clean_finish": 0.1,
         "grid": 4,

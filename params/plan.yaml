@@ -16,7 +16,8 @@ cpu:
   - datasets: [vessels]
     arms: [conventional, cbm, pspd]
     seeds: [0, 1, 2, 3, 4]
-  # The recommended masker, which params/candidates.yaml chose on validation data.
+  # The recommended masker is drawn_light of params/candidates.yaml, chosen on validation data: up to a third
+  # of the patches, drawn uniformly on a shifted grid, with a saliency cap of 0.5 and a clean finish of 0.1.
   - datasets: [cifar10]
     arms: [recommended]
     seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]

@@ -113,16 +113,21 @@ def protocol(results: Results) -> str:
 
 def size_text(records: list[Record]) -> str:
     """Return, say, "30 epochs on 5,000 training samples". The runs are all finished or all paused."""
-    epochs = listed(sorted(record.run.recipe.epochs for record in records), " or ")
+    epochs = _alternatives(sorted(record.run.recipe.epochs for record in records))
     if not records[0].is_finished:
         reached = sorted(len(record.history) for record in records)
         epochs = f"{listed([reached[0], reached[-1]], ' to ')} of {epochs}"
     counts = sorted(r.details["train_samples"] for r in records if "train_samples" in r.details)
     text = "1 epoch" if epochs == "1" else f"{epochs} epochs"
     if counts:
-        samples = listed((f"{count:,}" for count in counts), " or ")
-        text += f" on {samples} training samples"
+        text += f" on {_alternatives(counts)} training samples"
     return text
+
+
+def _alternatives(numbers: list[int]) -> str:
+    """Return, say, "10, 30 or 100"."""
+    *others, last = dict.fromkeys(f"{number:,}" for number in numbers)
+    return f"{listed(others)} or {last}" if others else last
 
 
 def departures(results: Results) -> list[str]:

@@ -18,7 +18,7 @@ from cbmlib.kit.reporting.captions import listed, seeds_and_hardware, sentences,
 from cbmlib.kit.reporting.cells import measured_text
 from cbmlib.kit.reporting.exhibits import is_gallery
 from cbmlib.kit.reporting.remedies import command_of, how_to_get
-from cbmlib.kit.reporting.verdicts import profile_text
+from cbmlib.kit.reporting.verdicts import claim_text, profile_text
 
 INTRODUCTION = (
     f"This checks {PAPER}. Curriculum by Masking (CBM) hides patches of each training image, more often "
@@ -62,9 +62,9 @@ def tallies(experiments: list[Results]) -> list[str]:
         else:
             papers.append(judgement)
     lines = [sentences(_tally("The paper's claims", papers), _tally("Further claims", further))]
-    not_run = [judgement.claim.text for judgement in judgements if judgement.verdict == "not run"]
+    not_run = "; ".join(claim_text(judgement) for judgement in judgements if judgement.verdict == "not run")
     if not_run:
-        lines.append(f"Not run: {'; '.join(not_run)}.")
+        lines.append(f"Not run: {not_run}.")
     return lines
 
 

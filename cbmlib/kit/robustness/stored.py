@@ -70,7 +70,10 @@ def read_scores(request: Request, record: Record) -> ShiftScores | None:
 
 
 def with_shift_scores(results: Results) -> Results:
-    """Give each scored run the two mean accuracies as metrics, and all of them as `details["shifts"]`."""
+    """Give each scored run the two mean accuracies as metrics, and all of them as `details["shifts"]`.
+
+    A run that is trained but not scored counts as missing, if its seed is one that was asked for.
+    """
     conditions = []
     for result in results.conditions:
         runs = dict(result.runs)
@@ -80,6 +83,10 @@ def with_shift_scores(results: Results) -> Results:
                 means = {metric: shifts[f"{group}, mean"] for group, metric in _METRICS.items()}
                 changes = {"metrics": record.metrics | means, "details": record.details | {"shifts": shifts}}
                 runs[seed] = record.model_copy(update=changes)
+            elif seed in result.condition.seeds:
+                runs[seed] = None
+            else:
+                del runs[seed]
         conditions.append(replace(result, runs=runs))
     return replace(results, conditions=conditions)
 
