@@ -29,8 +29,8 @@ def test_always_saying_cancer_is_sensitive_in_a_new_and_in_a_released_record(tmp
     def sensitivity_and_specificity():
         command("run", "pspd", "--data=scans", "--regimes=first.py", *SMOKE)
         (table,) = tmp_path.rglob("pspd.csv")
-        means = pd.read_csv(table).set_index("metric")["mean"]
-        return means["sensitivity"], means["specificity"]
+        (row,) = pd.read_csv(table).itertuples()
+        return row.sensitivity_mean, row.specificity_mean
 
     assert sensitivity_and_specificity() == (100, 0)
     (path,) = tmp_path.rglob("runs/" + "?" * 20 + ".json")

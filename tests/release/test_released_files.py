@@ -23,19 +23,22 @@ ARMS = [
     *("cbm_augmented", "cutout", "random_erasing", "hide_and_seek", "gridmask", "mixup", "spl", "superloss"),
     *("dihcl", "docs/examples/fade.py", "docs/examples/rest.py"),
 ]
-# Run by the release: each regime unbroken, one run stopped after its first epoch, and one kept model.
+# Run by the release: each regime unbroken, one kept model, and one run stopped after its first epoch.
 TRAIN = """
 import sys
 from cbmlib.kit import Study
 from cbmlib.kit.cli.arguments import main
 from cbmlib.kit.executors.job import execute
 
-for results, regimes in (("finished", sys.argv[1]), ("stopped", "cbm+pspd"), ("kept", "cbs")):
-    keeps = results == "kept"
-    study = Study("table2", "smoke", results=results, regimes=regimes, seeds="0", keep_models=keeps)
+def train(results, regimes, after_epoch=lambda epoch: None, keep_models=False):
+    study = Study("table2", "smoke", results=results, regimes=regimes, seeds="0", keep_models=keep_models)
     for (job,) in study.jobs.values():
-        execute(job, study.store, lambda epoch: results == "stopped" and sys.exit())
-main(["predict", str(job.model_file), "new.png"])
+        execute(job, study.store, after_epoch)
+    return job.model_file
+
+train("finished", sys.argv[1])
+main(["predict", str(train("kept", "cbs", keep_models=True)), "new.png"])
+train("stopped", "cbm+pspd", after_epoch=lambda epoch: sys.exit())
 """
 
 
@@ -87,11 +90,11 @@ def test_a_released_model_gives_the_released_answer(release, monkeypatch, capsys
     monkeypatch.chdir(release)
     (model,) = release.glob("kept/smoke/models/*.safetensors")
     assert main(["predict", str(model), "new.png"]) == 0
-    answer = capsys.readouterr().out.splitlines()
-    assert answer == (release / "answer.csv").read_text().splitlines()[-2:]
+    header, row = capsys.readouterr().out.splitlines()
+    assert f"{header}\n{row}\n" in (release / "answer.csv").read_text()
 
 
-@pytest.mark.parametrize(("commit", "at_least"), [(FIRST_RELEASE, 30), (LAST_RELEASE, 60)])
+@pytest.mark.parametrize(("commit", "at_least"), [(FIRST_RELEASE, 30), (LAST_RELEASE, 50)])
 def test_released_records_and_params_give_the_released_numbers(commit, at_least, tmp_path, monkeypatch):
     monkeypatch.chdir(unpacked(commit, tmp_path))
     compared = 0

@@ -37,7 +37,8 @@ def gpu_cost(committed):
 
     conditions = make_design("table2", make_request("paper")).conditions
     column = [condition for condition in conditions if condition.pair == ("resnet18", "cifar10")]
-    yield f"{sum(len(c.seeds) for c in conditions)} runs, or an estimated {round(hours(conditions), -1):.0f} hours"
+    runs = sum(len(condition.seeds) for condition in conditions)
+    yield f"{runs} runs, or an estimated {round(hours(conditions), -1):.0f} hours"
     yield f"of about {hours(column):.0f} hours"
 
 
