@@ -39,7 +39,7 @@ def resumed_options(
 ) -> Options:
     """Return every option of a resumed run: those with which it has `begun`, except for those `given`.
 
-    `begun` is None for a checkpoint that does not say. Before version 0.4 the default was the paper's.
+    `begun` is None for a checkpoint that does not say. Before version 0.3 the default was the paper's.
     """
     if begun is None:
         if not given:

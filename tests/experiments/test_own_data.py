@@ -1,5 +1,6 @@
 """The data that the user names is trained on, is left as it is, and stays theirs."""
 
+import json
 import shutil
 import subprocess
 
@@ -93,3 +94,15 @@ def test_renamed_classes_keep_their_runs_and_changed_pictures_do_not(command, tm
     picture(0).save(photos / "dog/0.png")
     printed = command(*flags)
     assert "0 cached" in printed and "1 stored run(s) on photos no longer count" in printed
+
+
+@pytest.mark.slow
+def test_copies_of_test_pictures_are_counted_in_the_record_and_the_caption(command, tmp_path):
+    photos = write_classes(tmp_path / "photos", count=6)
+    for copied in sorted(photos.glob("test/cat/*"))[:2]:
+        shutil.copy(copied, photos / "train/cat" / f"copy of {copied.name}")
+    command("run", "table2", "--profile=smoke", "--data=photos", "--regimes=conventional", "--seeds=0")
+    (record,) = tmp_path.glob("results/smoke/runs/*.json")
+    details = json.loads(record.read_text())["details"]
+    assert details["train_samples"] == 12 and details["left_out"] == {"training copies of test pictures": 2}
+    assert "2 training copies of test pictures" in (tmp_path / "results/smoke/table2.md").read_text()
