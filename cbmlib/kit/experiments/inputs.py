@@ -173,7 +173,8 @@ class Inputs:
                     self._found[name] = find()
             except UserError as error:
                 self._found[name] = error
-        if isinstance(found := self._found[name], UserError):
+        found = self._found[name]
+        if isinstance(found, UserError):
             raise found
         return cast(Found, found)
 

@@ -39,5 +39,5 @@ def erasure_warning(condition: Condition, dataset: Dataset) -> str | None:
     return (
         f"warning: {condition.arm.label} hides up to {hidden} of {len(saliency)} patches, which hold "
         f"nearly every edge in {erased} of {len(positions)} training samples tried. It then trains on "
-        "background alone. The regime 'recommended' leaves part of a small subject visible"
+        "background alone. We advise no masking on such data; the regime 'recommended' does less harm"
     )

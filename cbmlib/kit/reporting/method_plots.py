@@ -13,9 +13,7 @@ from cbmlib.kit.reporting.style import BLUE, bare, line_style, panels, styled
 from cbmlib.kit.support.errors import UserError
 from cbmlib.masking import hidden_count, mask_patches
 from cbmlib.saliency import gradient_magnitude, patch_saliency
-from cbmlib.schedules import schedule
-
-_RELEASED_PERIOD = 5
+from cbmlib.schedules import RELEASED_PERIOD, schedule
 
 
 @styled()
@@ -47,7 +45,7 @@ def schedules_figure(epochs: int = 200, max_ratio: float = 0.5, period: int = 20
     released = ["linear_repeat_released", "log_released", "exp_released"]
     with _bad_values_refused():
         _draw_schedules(left, "Printed formulas", printed, epochs, max_ratio, period)
-        _draw_schedules(right, "Released code", released, epochs, max_ratio, _RELEASED_PERIOD)
+        _draw_schedules(right, "Released code", released, epochs, max_ratio, RELEASED_PERIOD)
     return Plot("figure2", figure, title="Figure 2: the masking ratio by epoch, under each schedule")
 
 
