@@ -31,6 +31,21 @@ def table2(committed):
     yield f"{recipe['train_images']:,} training images and {recipe['epochs']} epochs"
 
 
+def advice(committed):
+    rows = pd.read_csv(committed / "recommended.csv").set_index(["dataset", "regime"])
+
+    def gain(dataset, arm, column="mean"):
+        return f"{rows[column][dataset, arm] - rows[column][dataset, 'conventional']:+.1f}"
+
+    cbm, ours, cutout = (gain("cifar10", arm) for arm in ("cbm", "recommended", "cutout"))
+    yield f"by {cbm} points with CBM, {ours} with ours and {cutout} with plain Cutout"
+    for dataset, column in (("architectural_heritage", "mean"), ("vessels", "auc_mean")):
+        cbm, ours = (gain(dataset, arm, column) for arm in ("cbm", "recommended"))
+        yield f"by {cbm} points with CBM and {ours} with ours"
+    assert rows["n"]["cifar10", "recommended_augmented_long"] == 0
+    yield "where ours is not measured yet"
+
+
 def gpu_cost(committed):
     def hours(conditions):
         return sum(cost.estimate(c, "cuda", []).seconds * len(c.seeds) for c in conditions) / 3600
@@ -44,7 +59,7 @@ def gpu_cost(committed):
 
 def test_each_figure_has_its_source(committed):
     prose = " ".join(re.sub(CODE_AND_LINKS, "", README).split())
-    for source in (table2, gpu_cost):
+    for source in (advice, table2, gpu_cost):
         for phrase in source(committed):
             assert phrase in prose
             prose = prose.replace(phrase, "")
