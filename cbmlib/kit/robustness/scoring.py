@@ -27,7 +27,7 @@ from cbmlib.kit.robustness.stored import (
 )
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.bars import say
-from cbmlib.kit.support.clock import OutOfTime, is_past
+from cbmlib.kit.support.clock import OutOfTime, until
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.augment import normalise
 
@@ -65,7 +65,9 @@ def score_robustness(study: Study) -> Results:
             for number, (condition, record) in enumerate(unscored.values(), 1):
                 if not model_fault(request, record) and study.jobs_of(condition):
                     say(f"[{number}/{len(unscored)}] scoring {record.run.title} on disturbed images")
-                    write_scores(request, _score_run(study, condition, record, published[condition]))
+                    with until(request.deadline):
+                        scores = _score_run(study, condition, record, published[condition])
+                    write_scores(request, scores)
         except OutOfTime:
             say("The time is up. The same command goes on with the models that are not scored yet.")
     return with_shift_scores(study.results_so_far())
@@ -97,11 +99,9 @@ def _score_run(study: Study, condition: Condition, record: Record, published: li
 
     accuracies = {UNDISTURBED: accuracy_under(model, split, lambda pixels: pixels)}
     for shift in SHIFTS:
-        _check_time(request.deadline)
         accuracies[shift.name] = accuracy_under(model, split, shift.disturb)
     for path in published:
         for severity in cifar10c.SEVERITIES:
-            _check_time(request.deadline)
             accuracies[cifar10c.shift_name(path, severity)] = _published_accuracy(model, path, severity)
     return ShiftScores(
         key=record.run.key, hardware=describe_hardware("cpu"), samples=len(split), accuracies=accuracies
@@ -121,8 +121,3 @@ def _published_accuracy(model: SavedModel, path: Path, severity: int) -> float:
 def _count_right(model: SavedModel, pixels: Tensor, labels: np.ndarray) -> int:
     logits = model(normalise(pixels, model.description.recipe.side))
     return int((logits.argmax(1).numpy() == labels).sum())
-
-
-def _check_time(deadline: float | None) -> None:
-    if is_past(deadline):
-        raise OutOfTime
