@@ -124,9 +124,10 @@ lint: setup
 	$(PY) -c "from importlinter.cli import lint_imports_command as main; main()" --no-cache --no-logo
 
 # In the given order, so that no long file of few tests is left for last with a core idle.
+# Each of the two processes keeps to one core, so that a notebook starts one worker.
 test: lint
-	OMP_NUM_THREADS=1 $(PY) -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
-		--nbval-lax --nbval-current-env tests notebooks
+	OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 $(PY) -m pytest --numprocesses 2 --dist loadfile \
+		--no-loadscope-reorder --nbval-lax --nbval-current-env tests notebooks
 
 quick: setup
 	$(PY) -m pytest -m "not slow" --ignore tests/explorer tests

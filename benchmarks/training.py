@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from joblib import cpu_count
 
 import cbmlib
 from benchmarks.common import convolution_rate, interleaved, report, timed, write_noise
 from cbmlib.kit.classification.trainer import Trainer
-from cbmlib.kit.executors.hardware import usable_cores
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.cost import estimate
 from cbmlib.kit.experiments.study import Study
@@ -103,7 +103,7 @@ def regimes(scratch: Path) -> None:
 
 def sweep(scratch: Path) -> None:
     """Time the cpu profile's runs, cut to five epochs and the test pass after them, start-up included."""
-    cores = usable_cores()
+    cores = cpu_count()
     seeds = ",".join(map(str, range(max(1, cores // 2))))
     study = _study(scratch, "conventional,cbm", seeds, "epochs=5 rate_drops=[]")
     jobs = _jobs(study)

@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -14,6 +15,7 @@ from cbmlib.kit.regimes import REGISTRY
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+gc.set_threshold(100_000)  # As in the command: with so many libraries loaded, each collection is slow.
 
 NEEDS = {
     "gpu": (torch.cuda.is_available(), "no CUDA GPU"),
@@ -73,7 +75,19 @@ def own_regimes_forgotten():
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def no_workers(monkeypatch):
+    """Train in this process, which spares a worker's imports."""
+
+    def run_locally(jobs, store, workers, progress=None):
+        errors = {job.run.key: execute(job, store)[1] for job in jobs}
+        return {key: error for key, error in errors.items() if error}
+
+    monkeypatch.setattr("cbmlib.kit.experiments.running.run_locally", run_locally)
+    monkeypatch.setattr("cbmlib.kit.cli.rerun.run_locally", run_locally)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys, no_workers):
     """Run `cbm` in `tmp_path` and return what it printed.
 
     The notebook's cells and the runs stay in this process, which spares their imports. No plot is drawn.
@@ -86,13 +100,7 @@ def command(tmp_path, monkeypatch, capsys):
             if cell.cell_type == "code":
                 exec(cell.source, names)
 
-    def run_locally(jobs, store, workers, progress=None):
-        errors = {job.run.key: execute(job, store)[1] for job in jobs}
-        return {key: error for key, error in errors.items() if error}
-
     monkeypatch.setattr(headless, "execute_notebook", execute_notebook)
-    monkeypatch.setattr("cbmlib.kit.experiments.running.run_locally", run_locally)
-    monkeypatch.setattr("cbmlib.kit.cli.rerun.run_locally", run_locally)
     monkeypatch.setattr("cbmlib.kit.reporting.exhibits.exhibited_plots", lambda results: [])
     monkeypatch.setattr("cbmlib.kit.notebooks.preview", lambda study: {})
     monkeypatch.setenv("CBM_HEADLESS", "1")

@@ -162,11 +162,13 @@ def test_the_wheel_works_in_an_empty_folder(tmp_path):
     )
     assert run(python, "-c", "import cbmlib; print(cbmlib.__file__)").startswith(str(tmp_path))
     (empty := tmp_path / "empty").mkdir()
-    flags = ["--profile=demo", "--models=resnet18", "--regimes=cbm", "--seeds=0", "--set=epochs=1"]
-    assert "not the paper's result" in run(tmp_path / "env/bin/cbm", "run", "table2", *flags, cwd=empty)
+    flags = ["--profile=demo", "--models=resnet18", "--regimes=cbm", "--seeds=0,1", "--set=epochs=1"]
+    printed = run(tmp_path / "env/bin/cbm", "run", "table2", *flags, "--jobs=2", cwd=empty)
+    assert "not the paper's result" in printed and len(list(empty.glob("results/demo/runs/*.json"))) == 2
     run(tmp_path / "env/bin/cbm", "copy", cwd=empty)
     arms = empty / "params/arms.yaml"
     arms.write_text(arms.read_text().replace("{label: CBM,", "{label: Edited,"))
     notebook = empty / "notebooks/table2.ipynb"
     notebook.write_text(notebook.read_text().replace("settings = None", 'settings = \\"epochs=40\\"'))
-    assert "Edited" in run(tmp_path / "env/bin/cbm", "run", "table2", *flags, cwd=empty)
+    printed = run(tmp_path / "env/bin/cbm", "run", "table2", *flags, "--dry-run", cwd=empty)
+    assert "Edited" in printed and "2 runs, 2 cached" in printed

@@ -359,7 +359,7 @@ def test_a_file_that_is_no_kept_model_says_what_it_is(tmp_path, plain):
             load_model(rewritten(plain, change))
 
 
-def test_the_manuals_ways_of_loading_agree(tmp_path, monkeypatch):
+def test_the_manuals_ways_of_loading_agree(tmp_path, monkeypatch, no_workers):
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL):

@@ -92,7 +92,7 @@ def test_workers_take_the_visible_gpus_in_turn(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_rerun_lands_on_its_record(tmp_path):
+def test_a_rerun_lands_on_its_record(tmp_path, no_workers):
     a_study = study(tmp_path, regimes="lscl+cbm", settings="device=cpu")
     (record,) = run_here(a_study).records
     again = rerun.rerun(rerun.find_record(a_study.request, record.run.key[:6]), a_study.request)

@@ -11,18 +11,15 @@ from pathlib import Path
 
 import psutil
 import torch
+from joblib import cpu_count
 
 _WORKER_BYTES = 1.5 * 2**30
 _LEAST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
 _CUDA_12_WHEELS = "https://download.pytorch.org/whl/cu126"
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def cpu_workers(threads: int) -> int:
-    return max(1, min(usable_cores() // threads, int(psutil.virtual_memory().available / _WORKER_BYTES)))
+    return max(1, min(cpu_count() // threads, int(psutil.virtual_memory().available / _WORKER_BYTES)))
 
 
 def visible_gpus() -> list[str]:
