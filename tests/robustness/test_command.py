@@ -11,6 +11,7 @@ from cbmlib import kit
 from cbmlib.kit.reporting.robustness import robustness_plots
 from cbmlib.kit.robustness import cifar10c, scoring
 from cbmlib.kit.robustness.shifts import SHIFTS
+from cbmlib.kit.support.clock import OutOfTime
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow
@@ -51,6 +52,24 @@ def test_only_a_run_that_lacks_its_model_is_trained_again(command, tmp_path):
     damaged = next((tmp_path / "results/smoke/robustness").glob("*.json"))
     damaged.write_text(damaged.read_text()[:-40])
     assert f"{damaged.name} is damaged" in command(*ROBUSTNESS, "--regimes=conventional,cbm", status=1)
+
+
+def test_a_time_limit_stops_the_scoring_and_keeps_what_is_scored(no_workers, tmp_path, monkeypatch, capsys):
+    def study():
+        return kit.Study("robustness", "smoke", results=tmp_path, regimes="conventional", hours=1)
+
+    seen = set()
+
+    def out_of_time_at_the_second_model(model, pixels, labels):
+        seen.add(model)
+        if len(seen) == 2:
+            raise OutOfTime
+        return 0
+
+    monkeypatch.setattr(scoring, "_count_right", out_of_time_at_the_second_model)
+    assert len(kit.score_robustness(study()).records) == 1
+    assert "The time is up" in capsys.readouterr().out
+    assert len(kit.score_robustness(study()).records) == 2 and len(seen) == 3
 
 
 def test_every_model_meets_the_same_disturbed_images(command, monkeypatch):

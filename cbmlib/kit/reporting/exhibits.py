@@ -14,7 +14,7 @@ from cbmlib.kit.reporting.class_tables import classes_table, confusion_table
 from cbmlib.kit.reporting.display import announce
 from cbmlib.kit.reporting.plots import differences_plot, learning_curves, sweep_plot
 from cbmlib.kit.reporting.pretraining_plots import reconstructions_figure
-from cbmlib.kit.reporting.robustness import robustness_plots, robustness_tables
+from cbmlib.kit.reporting.robustness import accuracy_table, robustness_plots, robustness_tables
 from cbmlib.kit.reporting.stamp import stamp
 from cbmlib.kit.reporting.tables import differences_table, results_table, tests_table
 from cbmlib.kit.reporting.text_table import Table
@@ -41,7 +41,7 @@ def write_exhibits(results: Results) -> list[Table | Plot]:
 
 
 def main_table(results: Results) -> Table:
-    return robustness_tables(results)[0] if is_robustness(results.design) else results_table(results)
+    return accuracy_table(results) if is_robustness(results.design) else results_table(results)
 
 
 def exhibited_tables(results: Results) -> list[Table]:

@@ -17,7 +17,7 @@ from cbmlib.kit.reporting.text_table import Table, html_prose
 _LARGEST = 135
 _SMALLEST = 90
 # Tables that begin with these hold sentences, so a narrow screen shows each row as a paragraph.
-_PROSE_HEADINGS = ("Claim", "Comparison", "Setting, Comparison")
+_PROSE_HEADINGS = ("Claim", "Case", "Comparison", "Setting, Comparison")
 _STYLE = """
 :root { color-scheme: light }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 1rem auto; padding: 0 1rem;

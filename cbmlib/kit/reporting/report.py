@@ -121,7 +121,9 @@ class _Report:
         if not self._is_news(results) and not has_quotes:
             return []
 
-        first_table, *more_tables = exhibited_tables(only_begun(results))
+        tables = exhibited_tables(only_begun(results))
+        tables.sort(key=lambda table: not table.name.endswith("_aims"))  # Aims say more than every score.
+        first_table, *more_tables = tables
         main: list[Block] = [replace(first_table, title="")]  # The heading has said it.
         if not has_runs(results):
             return [Fold("The table", main, only_if_narrow=True)]

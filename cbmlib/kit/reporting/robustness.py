@@ -43,10 +43,10 @@ class Curve(NamedTuple):
 def robustness_tables(results: Results) -> list[Table]:
     """Return the accuracies, and the differences from the baselines. Both CSVs have a row a shift."""
     results = with_shift_scores(results)
-    by_shift = {shift: under_shift(results, shift) for shift in _scored_shifts(results)}
-    if not any(view.records for view in by_shift.values()):
-        return [_accuracy_table(results, by_shift)]
-    return [_accuracy_table(results, by_shift), _differences_table(results, by_shift)]
+    tables = [accuracy_table(results)]
+    if results.records:
+        tables.append(_differences_table(results))
+    return tables
 
 
 def robustness_plots(results: Results) -> list[Plot]:
@@ -66,7 +66,13 @@ def _scored_shifts(results: Results) -> list[str]:
     return list(dict.fromkeys([*_MAIN_COLUMNS, *stored]))
 
 
-def _accuracy_table(results: Results, by_shift: dict[str, Results]) -> Table:
+def _by_shift(results: Results) -> dict[str, Results]:
+    return {shift: under_shift(results, shift) for shift in _scored_shifts(results)}
+
+
+def accuracy_table(results: Results) -> Table:
+    results = with_shift_scores(results)
+    by_shift = _by_shift(results)
     rows = []
     for position, result in enumerate(results.conditions):
         cells = [measured_text(by_shift[shift].conditions[position], "accuracy") for shift in _MAIN_COLUMNS]
@@ -96,7 +102,8 @@ def _accuracy_table(results: Results, by_shift: dict[str, Results]) -> Table:
     )
 
 
-def _differences_table(results: Results, by_shift: dict[str, Results]) -> Table:
+def _differences_table(results: Results) -> Table:
+    by_shift = _by_shift(results)
     rows, frames = [], []
     for shift, view in by_shift.items():
         table = differences_table(view, ["accuracy"])
