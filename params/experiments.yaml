@@ -31,7 +31,7 @@ table7:
   title: "Table 7: a vision transformer"
   models: [vit]
   datasets: [cifar10]
-  arms: [conventional, cbm]
+  arms: [conventional, cbm, recommended]
 table8:
   title: "Table 8: top-1 and top-5 accuracy beside CL-MAE"
   models: [cvt13]

@@ -1,7 +1,11 @@
-# The seeds that each arm gets, fixed before the runs. An arm that no line names gets its profile's seeds.
+# The seeds that each arm gets, fixed before the runs. The first line that names it counts; without one, its profile's.
 # A comparison uses exactly the seeds that both of its arms are given here: a verdict waits for a missing
 # one and ignores any other. Never change a line after looking at its runs.
 cpu:
+  - models: [vit_tiny_patch16_224.augreg_in21k_ft_in1k]
+    datasets: [cifar10]
+    arms: [conventional, cbm, recommended]
+    seeds: [0, 1, 2, 3, 4]
   - datasets: [cifar10]
     arms: [conventional, cbm, linear_repeat, cutout, cbm_shifted, constant, uniform, cbm_falling]
     seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]

@@ -4,7 +4,7 @@ seeds: [0, 1, 2]
 substitutes:
   wide_resnet: resnet18
   cvt13: resnet18
-  vit: vit_mini
+  vit: vit_tiny_patch16_224.augreg_in21k_ft_in1k
   mae_vit_b16: mae_vit_mini
   yolov5s: yolov5n
   cifar100: cifar10

@@ -76,6 +76,13 @@ def test_every_claim_names_experiments_and_arms_that_exist():
     assert "cl-mae" not in load_arms()
 
 
+def test_a_line_of_the_plan_that_names_a_model_is_for_that_model_alone():
+    def seed_counts(name):
+        return {len(result.condition.seeds) for result in invented({}, name=name, regimes="cbm").conditions}
+
+    assert (seed_counts("table7"), seed_counts("table2")) == ({5}, {10})
+
+
 def test_no_claim_is_judged_on_what_lacks_its_subject():
     scores = {"conventional": BASELINE, "cbm": BASELINE + 2 + WOBBLE}
     assert verdict_of("vit", invented(scores, name="table7")).verdict == "supported"

@@ -147,7 +147,7 @@ def resolve_conditions(
         _require_consent_to_test(settings, task_kind(model).name)
     rules, conditions = _rules(experiment, request), []
     for arm in arms:
-        planned = _planned_seeds(experiment, request, dataset, arm)
+        planned = _planned_seeds(experiment, request, model, dataset, arm)
         takes_the_plan = request.seeds == list(request.profile.seeds) and not request.seeds_named
         seeds = planned if takes_the_plan else tuple(request.seeds)
         condition = resolve(model, dataset, arm, rules, settings)
@@ -180,7 +180,9 @@ def _require_consent_to_test(settings: Tree, task: str) -> None:
         )
 
 
-def _planned_seeds(experiment: Experiment, request: Request, dataset: Entry, arm: Arm) -> tuple[int, ...]:
+def _planned_seeds(
+    experiment: Experiment, request: Request, model: str, dataset: Entry, arm: Arm
+) -> tuple[int, ...]:
     profile = request.profile
     # The plan is for the profile's own protocol. Under another, the seeds are the user's to fix.
     changes_the_protocol = request.sweep or any(
@@ -191,7 +193,7 @@ def _planned_seeds(experiment: Experiment, request: Request, dataset: Entry, arm
     if experiment.seeds:
         return min(experiment.seeds, profile.seeds, key=len)
     for line in load_planned_seeds(profile.name):
-        if dataset.name in line.datasets and arm.name in line.arms:
+        if line.covers(model, dataset.name, arm.name):
             return line.seeds
     return profile.seeds
 

@@ -102,6 +102,11 @@ class PlannedSeeds(Settings):
     datasets: tuple[str, ...]
     arms: tuple[str, ...]
     seeds: tuple[NonNegativeInt, ...]
+    models: tuple[str, ...] = ()  # naming none means all
+
+    def covers(self, model: str, dataset: str, arm: str) -> bool:
+        fits_model = not self.models or model in self.models
+        return fits_model and dataset in self.datasets and arm in self.arms
 
 
 class Profile(Settings):
