@@ -42,6 +42,8 @@ def test_scores_are_paired_and_outlive_the_models(command, tmp_path):
 def test_only_a_run_that_lacks_its_model_is_trained_again(command, tmp_path):
     command("run", "table2", "--profile=smoke", "--regimes=conventional", "--seeds=0", "--keep-models")
     command("run", "table2", "--profile=smoke", "--regimes=cbm", "--seeds=0")
+    planned = command(*ROBUSTNESS, "--regimes=conventional,cbm,cutout", "--seeds=0", "--dry-run")
+    assert "scores 3 model(s) on 33 shifts, and trains 1 finished run(s) again" in planned
     printed = command(*ROBUSTNESS, "--regimes=conventional,cbm", "--seeds=0")
     assert "1 finished run(s) lack their model" in printed
 

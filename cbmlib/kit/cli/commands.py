@@ -23,6 +23,7 @@ from cbmlib.kit.experiments.params import Arm, load_recipes, setting_names
 from cbmlib.kit.experiments.request import Request, default_profile, make_request
 from cbmlib.kit.experiments.running import joint_plan, print_plan
 from cbmlib.kit.experiments.status import intent_of, saved_intents, status_lines
+from cbmlib.kit.robustness.stored import is_robustness
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.extras import require_extra
@@ -164,6 +165,8 @@ def _announce_profile(request: Request, was_named: bool) -> None:
 
 def _dry_run(target: str, request: Request) -> None:
     """No notebook is executed, so that nothing is written."""
+    from cbmlib.kit.robustness.scoring import plan_scoring  # Slow to import.
+
     studies = planned_studies(target, request)
     if not studies:
         print(f"{target} trains and downloads nothing.")
@@ -171,6 +174,9 @@ def _dry_run(target: str, request: Request) -> None:
         studies[0].plan()
     else:
         print_plan(studies)
+    for study in studies:
+        if is_robustness(study.design):
+            plan_scoring(study)
 
 
 def _print_status(options: Namespace, request: Request) -> None:

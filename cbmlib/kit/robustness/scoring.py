@@ -49,15 +49,10 @@ def score_robustness(study: Study) -> Results:
     published = {condition: _published_corruptions(study, condition) for condition in study.design.conditions}
     results = study.run()
     if request.dry_run:
+        plan_scoring(study)
         return with_shift_scores(results)
 
-    unscored: dict[str, tuple[Condition, Record]] = {}
-    for result in results.conditions:
-        wanted = {cifar10c.shift_name(path, 1) for path in published[result.condition]}
-        for record in result.finished.values():
-            scores = read_scores(request, record)
-            if scores is None or not wanted <= scores.accuracies.keys():
-                unscored[record.run.key] = result.condition, record
+    unscored = _unscored(study, results)
     study.train_lacking_models(unscored.keys())
 
     with stoppable():
@@ -73,6 +68,20 @@ def score_robustness(study: Study) -> Results:
     return with_shift_scores(study.results_so_far())
 
 
+def plan_scoring(study: Study) -> None:
+    """Say what robustness needs beyond the missing runs, which are all that a plan counts."""
+    results = study.results_so_far()
+    unscored = [record for _, record in _unscored(study, results).values()]
+    untrained = sum(record is None for result in results.conditions for record in result.runs.values())
+    without_model = [record for record in unscored if model_fault(study.request, record)]
+    to_score = len(unscored) + untrained
+    if to_score:
+        say(
+            f"Beyond this plan, robustness scores {to_score} model(s) on {len(SHIFTS)} shifts, "
+            f"and trains {len(without_model)} finished run(s) again for lack of a kept model."
+        )
+
+
 def accuracy_under(model: SavedModel, split: Split, disturb: Callable[[Tensor], Tensor]) -> float:
     """Return the accuracy in percent. Every model meets the same disturbed images."""
     # Shuffled, since a split is sorted by class and some shifts paste in pieces of a neighbour.
@@ -84,6 +93,18 @@ def accuracy_under(model: SavedModel, split: Split, disturb: Callable[[Tensor], 
             pixels = torch.from_numpy(split.read(positions)).movedim(-1, 1)
             right += _count_right(model, disturb(pixels), split.labels[positions])
     return 100 * right / len(split)
+
+
+def _unscored(study: Study, results: Results) -> dict[str, tuple[Condition, Record]]:
+    """Return the finished runs that lack some of their scores, by key."""
+    unscored = {}
+    for result in results.conditions:
+        wanted = {cifar10c.shift_name(path, 1) for path in _published_corruptions(study, result.condition)}
+        for record in result.finished.values():
+            scores = read_scores(study.request, record)
+            if scores is None or not wanted <= scores.accuracies.keys():
+                unscored[record.run.key] = result.condition, record
+    return unscored
 
 
 def _published_corruptions(study: Study, condition: Condition) -> list[Path]:
