@@ -94,7 +94,9 @@ def run_locally(
     """
     if progress is None:
         jobs = list(jobs)
-        progress = Progress(len(jobs))
+        progress = Progress(0, workers=workers)
+        for job in jobs:
+            progress.expect(job)
     store.work.mkdir(parents=True, exist_ok=True)
     pool = _Pool(iter(jobs), store, progress)
     try:
