@@ -18,6 +18,7 @@ from tests.reporting.invented import store
 def test_committed_records_rebuild_the_committed_tables(committed, tmp_path):
     for profile in ("cpu", "paper"):
         shutil.copytree(committed.parent / profile / "runs", tmp_path / profile / "runs")
+    shutil.copytree(committed / "robustness", tmp_path / "cpu" / "robustness")
     request = replace(make_request("cpu"), results=tmp_path, data=tmp_path / "none")
     page, _ = write_report(request, gather(request))
     rebuilt = [path for path in (tmp_path / "cpu").iterdir() if path.suffix in (".csv", ".md", ".tex")]

@@ -34,16 +34,23 @@ def table2(committed):
 def advice(committed):
     rows = pd.read_csv(committed / "recommended.csv").set_index(["dataset", "regime"])
 
-    def gain(dataset, arm, column="mean"):
-        return f"{rows[column][dataset, arm] - rows[column][dataset, 'conventional']:+.1f}"
+    def gain(dataset, arm, column="mean", baseline="conventional"):
+        return f"{rows[column][dataset, arm] - rows[column][dataset, baseline]:+.1f}"
 
     cbm, ours, cutout = (gain("cifar10", arm) for arm in ("cbm", "recommended", "cutout"))
     yield f"by {cbm} points with CBM, {ours} with ours and {cutout} with plain Cutout"
     for dataset, column in (("architectural_heritage", "mean"), ("vessels", "auc_mean")):
         cbm, ours = (gain(dataset, arm, column) for arm in ("cbm", "recommended"))
         yield f"by {cbm} points with CBM and {ours} with ours"
-    assert rows["n"]["cifar10", "recommended_augmented_long"] == 0
-    yield "where ours is not measured yet"
+    cbm, ours = (
+        gain("cifar10", f"{arm}_augmented_long", baseline="conventional_augmented_long")
+        for arm in ("cbm", "recommended")
+    )
+    yield f"crop and flip, it changes by {cbm} points with CBM and {ours} with ours"
+
+    verdicts = pd.read_csv(committed / "recommended_aims.csv")["Verdict"]
+    assert sorted(verdicts) == ["met", "missed", "missed", "missed"]
+    yield "misses three of its four aims"
 
 
 def gpu_cost(committed):
