@@ -170,5 +170,5 @@ def test_the_wheel_works_in_an_empty_folder(tmp_path):
     arms.write_text(arms.read_text().replace("{label: CBM,", "{label: Edited,"))
     notebook = empty / "notebooks/table2.ipynb"
     notebook.write_text(notebook.read_text().replace("settings = None", 'settings = \\"epochs=40\\"'))
-    printed = run(tmp_path / "env/bin/cbm", "run", "table2", *flags, "--dry-run", cwd=empty)
+    printed = run(tmp_path / "env/bin/cbm", "run", "table2", *flags, cwd=empty)
     assert "Edited" in printed and "2 runs, 2 cached" in printed

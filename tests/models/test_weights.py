@@ -7,6 +7,7 @@ import safetensors.torch
 import timm
 import torch
 
+from cbmlib.kit.cli.arguments import main
 from cbmlib.kit.models import build_model
 from cbmlib.kit.models.checking import check_weights
 from cbmlib.kit.support.errors import UserError
@@ -76,10 +77,12 @@ def test_what_does_not_load_is_counted(tmp_path, resnet):
             check_weights(Recipe(model="test_resnet"), tmp_path / "own.pth")
 
 
-def test_the_command_stops_before_training(command, tmp_path, resnet):
+def test_the_command_stops_before_training(tmp_path, resnet, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     torch.save(without("layer4", resnet), "own.pth")
     flags = ["--profile=smoke", "--models=test_resnet", "--regimes=cbm", "--seeds=0", "--set=weights=own.pth"]
-    assert "tensors of test_resnet are missing" in command("run", "table2", *flags, status=1)
+    assert main(["run", "table2", *flags]) == 1
+    assert "tensors of test_resnet are missing" in capsys.readouterr().err
     assert not list(tmp_path.glob("results/*/runs/**/*.json"))
 
 
