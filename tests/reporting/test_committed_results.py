@@ -53,6 +53,8 @@ def test_a_notebook_stores_the_verdict_picture_and_table_that_its_cell_shows(tmp
     outputs = summary(tmp_path)
     verdict, picture, table = outputs["pspd"]
     assert "supported (+2.03 [" in verdict["text/plain"] and "30 epochs" in table["text/markdown"]
+    assert "adds them: " in verdict["text/plain"] and "PSPD hard" in verdict["text/plain"]
+    assert "mAP\\@0.5" in outputs["table3"][1]["text/markdown"]
     assert 0 < len(picture["image/png"]) < 30_000
     assert "No run is committed" in outputs["table3"][0]["text/plain"] and len(outputs["table3"]) == 2
 

@@ -16,8 +16,14 @@ from cbmlib.kit.reporting.text_table import Table, html_prose
 # CSS pixels to a figure's inch: at most, and at least, where its smallest type is still 8 px high.
 _LARGEST = 135
 _SMALLEST = 90
-# Tables that begin with these hold sentences, so a narrow screen shows each row as a paragraph.
-_PROSE_HEADINGS = ("Claim", "Case", "Comparison", "Setting, Comparison")
+# Tables that begin with these hold sentences, which wrap. A narrow screen shows a stacked row as a
+# paragraph with no headings, so its cells must explain themselves.
+_CLASSES = {
+    "Claim": "prose stacked",
+    "Comparison": "prose stacked",
+    "Setting, Comparison": "prose stacked",
+    "Case": "prose",
+}
 _STYLE = """
 :root { color-scheme: light }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 1rem auto; padding: 0 1rem;
@@ -46,10 +52,10 @@ summary { cursor: pointer; color: #005a8d; margin: .4rem 0 }
   table { font-size: 12.5px }
   th, td { padding: .2rem .3rem }
   .supported::after, .contradicted::after, .inconclusive::after, .no-verdict::after { content: ":" }
-  .prose thead { display: none }
-  .prose tr { display: block; border-bottom: 1px solid #ddd; padding: .3rem 0 }
-  .prose td { display: inline; border: 0; padding: 0 .4rem 0 0 }
-  .prose tr > :first-child { display: block; position: static; font-weight: 600 }
+  .stacked thead { display: none }
+  .stacked tr { display: block; border-bottom: 1px solid #ddd; padding: .3rem 0 }
+  .stacked td { display: inline; border: 0; padding: 0 .4rem 0 0 }
+  .stacked tr > :first-child { display: block; position: static; font-weight: 600 }
 }
 """
 # Unfolds what a wide screen has room for, and marks what is cut off whenever its size changes.
@@ -119,7 +125,7 @@ def _table(table: Table) -> str:
     for verdict in VERDICTS:
         css_class = verdict.replace(" ", "-")
         content = content.replace(f"<td>{verdict}</td>", f'<td class="{css_class}">{verdict}</td>')
-    opening = '<div class="prose">' if header[0] in _PROSE_HEADINGS else "<div>"
+    opening = f'<div class="{_CLASSES[header[0]]}">' if header[0] in _CLASSES else "<div>"
     title = f'<p class="title">{html.escape(table.title)}</p>' if table.title else ""
     return f'{opening}{title}{_scrolling(content)}<p class="note">{html_prose(table.description)}</p></div>'
 

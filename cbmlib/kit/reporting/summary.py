@@ -13,13 +13,12 @@ from cbmlib.kit.analysis.published import PAPER
 from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.experiments.results import Results
 from cbmlib.kit.reporting import report_texts
-from cbmlib.kit.reporting.aims import aim_sentences, aims_plot
+from cbmlib.kit.reporting.aims import aim_sentences, aims_plot, aims_table
 from cbmlib.kit.reporting.captioned_plot import Plot
 from cbmlib.kit.reporting.captions import origin, sentences
 from cbmlib.kit.reporting.committed import Output
 from cbmlib.kit.reporting.exhibits import main_table
 from cbmlib.kit.reporting.plots import differences_plot
-from cbmlib.kit.reporting.remedies import command_of
 from cbmlib.kit.reporting.text_table import Table, markdown_prose
 from cbmlib.kit.reporting.verdict_plots import claims_plot, findings_plot
 from cbmlib.kit.reporting.verdicts import outcomes_against_baselines, verdict_text
@@ -56,22 +55,30 @@ def _of_an_experiment(results: Results, judgements: list[Judgement]) -> list[_Pa
     verdicts = [verdict_text(judgement) for judgement in judgements if name in judgement.claim.experiments]
     outcomes = outcomes_against_baselines(results)
     lines = list(aim_sentences(results) or verdicts or outcomes)
-    if has_runs(results):
-        lines.append(
-            "This holds for the reduced cpu profile alone; the note under the table gives its scale."
-        )
-    else:
-        lines.append(f"No run is committed; {command_of(results.design)} makes some.")
+    lines += _limits(results)
+    if aim_sentences(results):
+        return [lines, aims_plot(results), replace(aims_table(results), title="")]
     table = main_table(only_begun(results)).without_constant_keys()
     source = f"The paper is {PAPER}." if any("published" in heading for heading in table.header) else ""
     table = replace(table, title="", provenance=sentences(source, origin(results)))
-    if aim_sentences(results):
-        return [lines, aims_plot(results), table]
     if outcomes:
         return [lines, differences_plot(results), table]
     if any(judgement.begun for judgement in judge([results])):
         return [lines, claims_plot([results]), table]
     return [lines, table]
+
+
+def _limits(results: Results) -> list[str]:
+    """Say at which scale the figures hold, and which arms the table leaves out for lack of runs."""
+    remedy = 'running this notebook with `profile = "cpu"`'
+    if not has_runs(results):
+        return [f"No run is committed; {remedy} makes some."]
+    lines = ["The figures hold for the reduced cpu profile alone; the note under the table gives its scale."]
+    begun = {result.condition.arm.label for result in only_begun(results).conditions}
+    labels = dict.fromkeys(result.condition.arm.label for result in results.conditions)
+    if lacking := [label for label in labels if label not in begun]:
+        lines.append(f"These are not run, and {remedy} adds them: {'; '.join(lacking)}.")
+    return lines
 
 
 def _output(part: _Part) -> Output:

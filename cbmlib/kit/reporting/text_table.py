@@ -93,7 +93,8 @@ class Table:
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]|~$])", r"\\\1", html.escape(one_line(text), quote=False))
+    # An @ within a word is escaped too, or "mAP@0.5" becomes a mail link.
+    return re.sub(r"([\\`*_\[\]|~$]|\b@)", r"\\\1", html.escape(one_line(text), quote=False))
 
 
 def markdown_prose(text: str) -> str:
