@@ -165,8 +165,6 @@ def _announce_profile(request: Request, was_named: bool) -> None:
 
 def _dry_run(target: str, request: Request) -> None:
     """No notebook is executed, so that nothing is written."""
-    from cbmlib.kit.robustness.scoring import plan_scoring  # Slow to import.
-
     studies = planned_studies(target, request)
     if not studies:
         print(f"{target} trains and downloads nothing.")
@@ -176,6 +174,8 @@ def _dry_run(target: str, request: Request) -> None:
         print_plan(studies)
     for study in studies:
         if is_robustness(study.design):
+            from cbmlib.kit.robustness.scoring import plan_scoring  # Slow to import.
+
             plan_scoring(study)
 
 
