@@ -24,3 +24,13 @@ def test_a_notebook_shows_the_loss_and_the_accuracy_beside_a_long_title(tmp_path
     progress.close()
     shown = sys.stdout.getvalue()
     assert "1/3 epochs" in shown and f"left, loss 0.250, accuracy 80.00%, epoch 1/3 of {title}" in shown
+
+
+def test_runs_without_an_estimate_get_one_from_their_first_epoch(tmp_path):
+    first, second = jobs_of(study(tmp_path, regimes="cbm", seeds="0,1"))
+    progress = Progress(0)
+    progress.expect(first)
+    progress.expect(second)
+    progress.epoch(first, {"epoch": 1, "seconds": 10})
+    progress.close()
+    assert progress.total == 2 and progress.seconds_left() == (2 + 3) * 10

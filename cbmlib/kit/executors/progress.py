@@ -76,7 +76,8 @@ class Progress:
                 self._last_score[job.title] = text.format(epoch[name])
         if run := self._expected.get(job.title):
             run.epochs = max(run.epochs - 1, 0)
-            run.epoch_seconds = run.epoch_seconds or epoch["seconds"]
+            for other in self._expected.values():  # A run with no estimate is taken to be like this one.
+                other.epoch_seconds = other.epoch_seconds or epoch["seconds"]
             for group in run.groups:
                 self._measured_seconds[group] += epoch["seconds"]
                 self._expected_seconds[group] += run.epoch_seconds
