@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from scipy import stats
 
 from cbmlib import kit
@@ -12,7 +13,7 @@ from cbmlib.kit.reporting.robustness import robustness_plots
 from cbmlib.kit.robustness import cifar10c, scoring
 from cbmlib.kit.robustness.shifts import SHIFTS
 from cbmlib.kit.support.clock import OutOfTime
-from tests.helpers import ROOT
+from tests.helpers import ROOT, write_shades
 
 pytestmark = pytest.mark.slow
 ROBUSTNESS = ("run", "robustness", "--profile=smoke")
@@ -100,3 +101,38 @@ def test_cifar10c_is_read_by_severity_and_a_wrong_file_is_named(tmp_path):
     np.save(folder / "snow.npy", np.zeros((9, 32, 32, 3), np.uint8))
     with pytest.raises(kit.UserError, match="snow.npy is not"):
         cifar10c.corruption_files(tmp_path)
+
+
+def write_cifar10_and_its_corruption(data, classes):
+    """The "fog" is the test set itself, except that it is all black at the last severity."""
+    write_shades(data / "cifar10", classes, count=12, splits=("train", "test"))
+    files = sorted((data / "cifar10/test").glob("*/*.png"))
+    for file in (data / "cifar10").rglob("*.png"):
+        Image.open(file).resize((32, 32)).save(file)
+    images = np.stack([Image.open(file) for file in files])
+    (data / "CIFAR-10-C").mkdir()
+    np.save(data / "CIFAR-10-C/fog.npy", np.concatenate([images] * 4 + [0 * images]))
+    np.save(data / "CIFAR-10-C/labels.npy", [classes.index(file.parent.name) for file in files] * 5)
+    return (
+        *ROBUSTNESS,
+        "--datasets=cifar10",
+        f"--data={data}",
+        "--regimes=conventional",
+        "--seeds=0",
+        "--set=test_images=120 epochs=10 learning_rate=0.02",
+    )
+
+
+def test_cifar10c_is_scored_like_the_test_set(command, tmp_path):
+    classes = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+    command(*write_cifar10_and_its_corruption(tmp_path / "data", classes))
+    means = pd.read_csv(tmp_path / "results/smoke/robustness.csv").set_index("shift")["mean"]
+    assert means["CIFAR-10-C fog, severity 1"] == means["CIFAR-10-C mean, severity 4"] == means["none"] > 15
+    assert means["CIFAR-10-C mean, severity 5"] == 10
+
+
+def test_class_folders_in_another_order_than_cifar10c_stop_before_training(command, tmp_path):
+    classes = ["plane", "car", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+    printed = command(*write_cifar10_and_its_corruption(tmp_path / "data", classes), status=1)
+    assert "name the class folders airplane, automobile" in printed
+    assert not list(tmp_path.glob("results/smoke/runs/*.json"))

@@ -9,6 +9,7 @@ from cbmlib.kit.support.errors import UserError
 NAME = "CIFAR-10-C"
 SEVERITIES = range(1, 6)
 _LABELS = "labels.npy"
+_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
 def corruption_files(data_folder: Path) -> list[Path]:
@@ -17,6 +18,15 @@ def corruption_files(data_folder: Path) -> list[Path]:
     for path in files:
         read_severity(path, 1)
     return files
+
+
+def check_classes(classes: list[str]) -> None:
+    """Its labels are numbers, and folders such as plane/ and car/ would number the classes otherwise."""
+    if [name.lower() for name in classes] not in (_CLASSES, list("0123456789")):
+        raise UserError(
+            f"{NAME} does not fit your CIFAR-10, whose classes are {', '.join(classes)}; "
+            f"name the class folders {', '.join(_CLASSES)}"
+        )
 
 
 def shift_name(path: Path, severity: int) -> str:

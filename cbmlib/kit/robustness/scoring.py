@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from cbmlib.kit.data.dataset import Dataset, Split
+from cbmlib.kit.data.images import to_square
 from cbmlib.kit.executors.hardware import describe_hardware
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.kept_models import model_fault
@@ -38,15 +41,12 @@ _BATCH = 128
 
 def score_robustness(study: Study) -> Results:
     """Train the runs that have neither scores nor a model, score them, and return all stored scores."""
-    for condition in study.design.conditions:
-        if condition.dataset.kind != "images":
-            raise UserError(
-                f"robustness disturbs pictures, and {condition.dataset.label} has none; change DATA"
-            )
     if study.trial:
         raise UserError("SEARCH does not apply to robustness; search with another target, and SET the winner")
+    with stoppable(), suppress(OutOfTime):
+        for condition in study.design.conditions:
+            _check_data(study, condition)
     request = study.request
-    published = {condition: _published_corruptions(study, condition) for condition in study.design.conditions}
     results = study.run()
     if request.dry_run:
         plan_scoring(study)
@@ -61,7 +61,7 @@ def score_robustness(study: Study) -> Results:
                 if not model_fault(request, record) and study.jobs_of(condition):
                     say(f"[{number}/{len(unscored)}] scoring {record.run.title} on disturbed images")
                     with until(request.deadline):
-                        scores = _score_run(study, condition, record, published[condition])
+                        scores = _score_run(study, condition, record)
                     write_scores(request, scores)
         except OutOfTime:
             say("The time is up. The same command goes on with the models that are not scored yet.")
@@ -95,6 +95,13 @@ def accuracy_under(model: SavedModel, split: Split, disturb: Callable[[Tensor], 
     return 100 * right / len(split)
 
 
+def _check_data(study: Study, condition: Condition) -> None:
+    if condition.dataset.kind != "images":
+        raise UserError(f"robustness disturbs pictures, and {condition.dataset.label} has none; change DATA")
+    if _published_corruptions(study, condition) and not study.request.dry_run and study.jobs_of(condition):
+        cifar10c.check_classes(study.inputs.dataset(condition).classes)
+
+
 def _unscored(study: Study, results: Results) -> dict[str, tuple[Condition, Record]]:
     """Return the finished runs that lack some of their scores, by key."""
     unscored = {}
@@ -112,7 +119,7 @@ def _published_corruptions(study: Study, condition: Condition) -> list[Path]:
     return cifar10c.corruption_files(study.request.data_folder) if is_cifar10_test else []
 
 
-def _score_run(study: Study, condition: Condition, record: Record, published: list[Path]) -> ShiftScores:
+def _score_run(study: Study, condition: Condition, record: Record) -> ShiftScores:
     request, dataset = study.request, study.inputs.dataset(condition)
     assert isinstance(dataset, Dataset)
     split = dataset.splits_for(condition.recipe)[1]
@@ -121,20 +128,23 @@ def _score_run(study: Study, condition: Condition, record: Record, published: li
     accuracies = {UNDISTURBED: accuracy_under(model, split, lambda pixels: pixels)}
     for shift in SHIFTS:
         accuracies[shift.name] = accuracy_under(model, split, shift.disturb)
-    for path in published:
+    side = condition.dataset.stored_side(condition.recipe.side)
+    for path in _published_corruptions(study, condition):
         for severity in cifar10c.SEVERITIES:
-            accuracies[cifar10c.shift_name(path, severity)] = _published_accuracy(model, path, severity)
+            accuracies[cifar10c.shift_name(path, severity)] = _published_accuracy(model, path, severity, side)
     return ShiftScores(
         key=record.run.key, hardware=describe_hardware("cpu"), samples=len(split), accuracies=accuracies
     )
 
 
-def _published_accuracy(model: SavedModel, path: Path, severity: int) -> float:
+def _published_accuracy(model: SavedModel, path: Path, severity: int, side: int) -> float:
     images, labels = cifar10c.read_severity(path, severity)
     right = 0
     for start in range(0, len(labels), _BATCH):
         rows = slice(start, start + _BATCH)
-        right += _count_right(model, torch.tensor(images[rows]).movedim(-1, 1), labels[rows])
+        # Shrunk as the test set was, where the model takes less than 32 pixels.
+        pixels = np.stack([to_square(Image.fromarray(image), side) for image in images[rows]])
+        right += _count_right(model, torch.from_numpy(pixels).movedim(-1, 1), labels[rows])
     return 100 * right / len(labels)
 
 
