@@ -57,6 +57,17 @@ def test_only_a_run_that_lacks_its_model_is_trained_again(command, tmp_path):
     assert f"{damaged.name} is damaged" in command(*ROBUSTNESS, "--regimes=conventional,cbm", status=1)
 
 
+def test_a_model_that_is_trained_again_is_credited_to_the_hardware_that_did_it(command, tmp_path):
+    command("run", "table2", "--profile=smoke", "--regimes=conventional", "--seeds=0")
+    (record,) = tmp_path.glob("results/smoke/runs/*.json")
+    here = json.loads(record.read_text())["hardware"]
+    record.write_text(record.read_text().replace(here, "CPU (an earlier one)"))
+    command(*ROBUSTNESS, "--regimes=conventional", "--seeds=0")
+    assert set(pd.read_csv(tmp_path / "results/smoke/robustness.csv").hardware) == {here}
+    assert f"on {here} in" in (tmp_path / "results/smoke/robustness.md").read_text()
+    assert "an earlier one" in record.read_text()
+
+
 def test_a_time_limit_stops_the_scoring_and_keeps_what_is_scored(no_workers, tmp_path, monkeypatch, capsys):
     def study():
         return kit.Study("robustness", "smoke", results=tmp_path, regimes="conventional", hours=1)

@@ -148,7 +148,7 @@ def _train(job: Job, store: Store, on_epoch: Callable[[Epoch], None]) -> None:
     if job.model_file:
         from cbmlib.kit.inference.saved import save_model
 
-        save_model(job.model_file, outcome, task)
+        save_model(job.model_file, outcome, task, recorder.hardware)
     if job.model_only:
         store.tidy(run)
     else:

@@ -33,6 +33,10 @@ class Recorder:
     def knows_the_past(self) -> bool:
         return bool(self._machines)
 
+    @property
+    def hardware(self) -> str:
+        return " and then ".join(dict.fromkeys([*self._machines, self._here]))
+
     def tick(self) -> None:
         """Mark the end of an epoch."""
         self._clock.append(time.process_time())
@@ -59,7 +63,7 @@ class Recorder:
             "run": self.run,
             "profile": self.profile,
             "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            "hardware": " and then ".join(dict.fromkeys([*self._machines, self._here])),
+            "hardware": self.hardware,
             "threads": self.threads,
             "versions": {"cbmlib": cbmlib.__version__, "python": sys.version.split()[0]} | loaded,
             "peak_memory_mb": peak_memory_mb(),

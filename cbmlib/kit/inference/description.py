@@ -28,6 +28,7 @@ class Description(BaseModel):
     recipe: Recipe
     train_samples: int
     device: str
+    hardware: str = ""  # Its run's record may name another, since a run can be trained again for its model.
     precision: Literal["fp32", "bf16"]
     metrics: dict[str, float]
     regimes: list[LastingRegime] = []

@@ -61,7 +61,7 @@ class SavedModel(nn.Module):
         return normalise(torch.tensor(stored).movedim(-1, 1), self.description.recipe.side)
 
 
-def save_model(path: str | Path, outcome: Outcome, task: Task) -> None:
+def save_model(path: str | Path, outcome: Outcome, task: Task, hardware: str = "") -> None:
     """Write `outcome.model`, with all that `load_model` needs to make it give the same answers."""
     assert outcome.model is not None
     architecture = describe(outcome.model, task.recipe)
@@ -74,6 +74,7 @@ def save_model(path: str | Path, outcome: Outcome, task: Task) -> None:
         recipe=task.recipe,
         train_samples=outcome.details["train_samples"],
         device=torch.device(task.device).type,
+        hardware=hardware,
         precision="bf16" if task.precision == "bf16" else "fp32",
         metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
     )

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from cbmlib.kit.data.dataset import Dataset, Split
 from cbmlib.kit.data.images import to_square
-from cbmlib.kit.executors.hardware import describe_hardware
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.kept_models import model_fault
 from cbmlib.kit.experiments.results import Results
@@ -132,9 +131,8 @@ def _score_run(study: Study, condition: Condition, record: Record) -> ShiftScore
     for path in _published_corruptions(study, condition):
         for severity in cifar10c.SEVERITIES:
             accuracies[cifar10c.shift_name(path, severity)] = _published_accuracy(model, path, severity, side)
-    return ShiftScores(
-        key=record.run.key, hardware=describe_hardware("cpu"), samples=len(split), accuracies=accuracies
-    )
+    hardware = model.description.hardware or record.hardware
+    return ShiftScores(key=record.run.key, hardware=hardware, samples=len(split), accuracies=accuracies)
 
 
 def _published_accuracy(model: SavedModel, path: Path, severity: int, side: int) -> float:

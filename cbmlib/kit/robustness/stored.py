@@ -23,7 +23,7 @@ UNDISTURBED = "none"
 class ShiftScores(Frozen):
     format: Literal[1] = 1
     key: str  # of the run
-    hardware: str
+    hardware: str  # on which the scored model was trained
     samples: int
     accuracies: dict[str, float]  # in percent, by the name of the shift
 
@@ -72,6 +72,7 @@ def read_scores(request: Request, record: Record) -> ShiftScores | None:
 def with_shift_scores(results: Results) -> Results:
     """Give each scored run the two mean accuracies as metrics, and all of them as `details["shifts"]`.
 
+    Its hardware becomes that of the scored model, which may have been trained again elsewhere.
     A run that is trained but not scored counts as missing, if its seed is one that was asked for.
     """
     conditions = []
@@ -81,7 +82,11 @@ def with_shift_scores(results: Results) -> Results:
             if scores := read_scores(results.design.request, record):
                 shifts = scores.with_means()
                 means = {metric: shifts[f"{group}, mean"] for group, metric in _METRICS.items()}
-                changes = {"metrics": record.metrics | means, "details": record.details | {"shifts": shifts}}
+                changes = {
+                    "metrics": record.metrics | means,
+                    "details": record.details | {"shifts": shifts},
+                    "hardware": scores.hardware,
+                }
                 runs[seed] = record.model_copy(update=changes)
             elif seed in result.condition.seeds:
                 runs[seed] = None
