@@ -26,8 +26,11 @@ rules:
   - models: [cvt13, timm_pretrained]
     set: {side: 64, epochs: 10}
   # Table 7's rate is the one at which conventional training has the best final validation accuracy:
-  #   make table7 PROFILE=cpu RESULTS=results/candidates REGIMES=conventional SEEDS=100 SWEEP="learning_rate=5e-5,1.5e-4,5e-4"
-  # While the best rate is the lowest or the highest tried, the next one in this series is tried too.
+  #   make table7 PROFILE=cpu RESULTS=results/candidates REGIMES=conventional SEEDS=100 SWEEP="learning_rate=5e-5,1.5e-4,5e-4,1.5e-3"
+  # The series goes on until the best rate is neither the lowest nor the highest.
+  - models: [vit_tiny_patch16_224.augreg_in21k_ft_in1k]
+    datasets: [cifar10]
+    set: {learning_rate: 5e-4}
   # The probe's few steps need a higher rate, and it sees one crop of each image.
   - models: [mae_vit_b16, mae_vit_mini]
     set: {side: 32, train_images: 10000, epochs: 24, batch_size: 128, learning_rate: 2e-3, evaluate_every: 6, probe_rate: 10, probe_views: 1}
