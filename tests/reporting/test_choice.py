@@ -1,4 +1,4 @@
-"""The recommended masker is the candidate that the committed validation runs and the fixed rule give."""
+"""The recommended masker and Table 7's rate follow from the committed validation runs and the fixed rules."""
 
 import json
 from statistics import fmean
@@ -6,11 +6,18 @@ from statistics import fmean
 import yaml
 
 from cbmlib import RECOMMENDED
+from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.store.folder import Store
 from tests.helpers import ROOT
 
 CANDIDATES = yaml.safe_load((ROOT / "params/candidates.yaml").read_text())
 PAPERS_OPTIONS = {"period": 5, "grid": 4, "saliency": "grey", "replacement": False, "random_count": False}
+
+
+def notebook_text(name):
+    cells = json.loads((ROOT / f"notebooks/{name}.ipynb").read_text())["cells"]
+    return "".join(line for cell in cells for line in cell["source"])
 
 
 def test_the_notebook_shows_the_records_and_the_one_that_passes_is_recommended(committed):
@@ -28,8 +35,7 @@ def test_the_notebook_shows_the_records_and_the_one_that_passes_is_recommended(c
         assert (len(vessels), len(heritage)) == (3, 2)
         return fmean(vessels), fmean(heritage)
 
-    cells = json.loads((ROOT / "notebooks/recommended.ipynb").read_text())["cells"]
-    text = "".join(line for cell in cells for line in cell["source"])
+    text = notebook_text("recommended")
     plain_auc, plain_accuracy = means([])
     assert f"| Conventional | {plain_auc:.2f} | {plain_accuracy:.2f} |" in text
     passing = []
@@ -41,3 +47,15 @@ def test_the_notebook_shows_the_records_and_the_one_that_passes_is_recommended(c
         if passes:
             passing.append(options)
     assert passing == [dict(RECOMMENDED)]
+
+
+def test_table7_trains_at_the_best_of_the_rates_that_were_tried(committed):
+    recipes = [condition.recipe for condition in make_design("table7", make_request("cpu")).conditions]
+    records = Store(committed.parent / "candidates/cpu/runs").finished().values()
+    trials = [r for r in records if r.run.recipe.model == recipes[0].model and not r.run.regimes]
+    accuracies = {trial.run.recipe.learning_rate: trial.metrics["accuracy"] for trial in trials}
+    best = max(accuracies, key=accuracies.get)
+    assert min(accuracies) < best < max(accuracies)
+    assert {recipe.learning_rate for recipe in recipes} == {best}
+    for rate, accuracy in accuracies.items():
+        assert f"| {rate:.5f} | {accuracy:.2f} |" in notebook_text("table7")
