@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from cbmlib.kit.analysis.gathering import gather
+from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.reporting import plots, report
 from cbmlib.kit.reporting.stamp import stamp
+from cbmlib.kit.reporting.verdict_plots import findings_plot
 from cbmlib.kit.reporting.verdicts import claims_table
 from tests.reporting.invented import invented, store
 
@@ -28,6 +30,27 @@ def test_the_report_gathers_whole_tables_and_the_users_own(tmp_path):
     assert [len(result.finished) for result in table2.conditions] == [3, 3, 0, 0, 0, 12, 0, 0, 0, 0, 0, 1]
     assert not table2.design.narrowed and [len(result.finished) for result in mine.conditions] == [3, 3]
     assert "A fine grid helps" in claims_table(*experiments).text()
+
+
+@pytest.mark.parametrize("profile", ["cpu", "paper"])
+def test_the_runs_of_table7_bring_no_model_into_table2(tmp_path, profile):
+    def models_of_table2():
+        table2, *_ = gather(make_request(profile, results=tmp_path))
+        return {result.condition.recipe.model for result in table2.conditions}
+
+    planned = models_of_table2()
+    store(tmp_path, {"conventional": [70], "cbm": [71]}, profile, name="table7")
+    assert models_of_table2() == planned
+
+    vit = make_design("table7", make_request(profile)).conditions[0].recipe.model
+    store(tmp_path, {"lerac": [72]}, profile, models=vit, datasets="cifar10")
+    assert models_of_table2() == planned | {vit}
+
+
+def test_a_pretrained_model_of_table2_is_not_said_to_start_from_scratch(tmp_path):
+    store(tmp_path, {"conventional": [70, 71], "cbm": [71, 73]}, "paper", models="cvt13", datasets="cifar10")
+    (axis,) = findings_plot(gather(make_request("paper", results=tmp_path))).figure.axes
+    assert "CBM, in fine-tuning" in [text.get_text() for text in axis.texts]
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cbmlib.kit.experiments.adoption import stored_records
 from cbmlib.kit.experiments.design import Design, make_design
-from cbmlib.kit.experiments.identity import stored_results, with_stored_pairs
+from cbmlib.kit.experiments.identity import setup_of, stored_results, with_stored_pairs
 from cbmlib.kit.experiments.own import Own
 from cbmlib.kit.experiments.params import load_experiments, load_profile
 from cbmlib.kit.experiments.request import Request
@@ -18,7 +18,8 @@ def gather(request: Request) -> list[Results]:
     """Return every experiment on the known data sets, and the user's own, each whole."""
     designs = _whole_designs(request)
     records = stored_records(designs)
-    experiments = [stored_results(with_stored_pairs(design, records), records) for design in designs]
+    planned = {setup_of(condition) for design in designs for condition in design.conditions}
+    experiments = [stored_results(with_stored_pairs(design, records, planned), records) for design in designs]
     return [
         with_shift_scores(results) if is_robustness(results.design) else results for results in experiments
     ]

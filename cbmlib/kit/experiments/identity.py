@@ -6,7 +6,7 @@ the basis is known. Where they are not, as in the report, it is taken from the s
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeVar
 
@@ -84,8 +84,11 @@ def stored_results(design: Design, records: list[Record]) -> Results:
     return match(design, records, {})
 
 
-def with_stored_pairs(design: Design, records: list[Record]) -> Design:
-    """Add the models, data sets and arms of the user's own that were run beyond the experiment's."""
+def with_stored_pairs(design: Design, records: list[Record], planned_anywhere: Container[Hashable]) -> Design:
+    """Add the models, data sets and arms of the user's own that were run beyond the experiment's.
+
+    `planned_anywhere` holds the setups of all experiments. One table's runs bring no new model into another.
+    """
     experiment, request, first = design.experiment, design.request, design.conditions[0]
     if experiment.cases:
         return design
@@ -111,7 +114,8 @@ def with_stored_pairs(design: Design, records: list[Record]) -> Design:
             extra = resolve_conditions(experiment, request, model, CATALOG[dataset], arms)
         except UserError:  # It was run under other settings.
             continue
-        if stored_results(replace(design, conditions=extra), records).is_begun:
+        telling = [c for c in extra if model in models or setup_of(c) not in planned_anywhere]
+        if telling and stored_results(replace(design, conditions=telling), records).is_begun:
             conditions += extra
     return replace(design, conditions=conditions)
 

@@ -71,6 +71,8 @@ def findings_plot(experiments: list[Results]) -> Plot:
 def _finding_words(judgement: Judgement, comparison: Comparison) -> str:
     finding = judgement.claim.finding
     words = finding or comparison.arms
+    if comparison.first and comparison.first.condition.recipe.pretrained:  # Table 2 has both kinds of model.
+        words = words.replace("from scratch", "in fine-tuning")
     detail = _what_tells_it_apart(comparison, judgement.begun, with_arms=bool(finding))
     return f"{words}, {detail}" if detail else words
 
