@@ -34,6 +34,7 @@ cutmix:
   experiments: [table6]
   pairs: [[cutmix, cutmix_constant], [cutmix_linear, cutmix_constant]]
 vit:
+  finding: CBM, on a vision transformer
   text: CBM helps a vision transformer
   experiments: [table7]
   models: ["*vit*", "*deit*"]

@@ -53,6 +53,13 @@ def advice(committed):
     yield "misses three of its four aims"
 
 
+def transformer(committed):
+    rows = pd.read_csv(committed / "table7_tests.csv").set_index("regime").loc[["cbm", "recommended"]]
+    assert (rows.low < 0).all() and (rows.high > 0).all()
+    cbm, ours = rows.difference
+    yield f"by {cbm:+.1f} points with CBM and {ours:+.1f} with ours, which may both be luck"
+
+
 def gpu_cost(committed):
     def hours(conditions):
         return sum(cost.estimate(c, "cuda", []).seconds * len(c.seeds) for c in conditions) / 3600
@@ -66,7 +73,7 @@ def gpu_cost(committed):
 
 def test_each_figure_has_its_source(committed):
     prose = " ".join(re.sub(CODE_AND_LINKS, "", README).split())
-    for source in (advice, table2, gpu_cost):
+    for source in (advice, transformer, table2, gpu_cost):
         for phrase in source(committed):
             assert phrase in prose
             prose = prose.replace(phrase, "")
