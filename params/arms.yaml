@@ -29,6 +29,11 @@ cbm_augmented: {label: "CBM, crop and flip", regimes: [cbm], set: {augmentation:
 conventional_augmented_long: {label: "Conventional, crop and flip, 100 epochs", set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
 cbm_augmented_long: {label: "CBM, crop and flip, 100 epochs", regimes: [cbm], set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
 recommended_augmented_long: {label: "Recommended (ours), crop and flip, 100 epochs", regimes: [recommended], set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
+cutout_augmented_long: {label: "Cutout, crop and flip, 100 epochs", regimes: [cutout], set: {augmentation: crop_flip, epochs: 100}, baseline: conventional_augmented_long}
+
+conventional_full: {label: "Conventional, all images", set: {train_images: null}, baseline: conventional_full, published_as: conventional}
+cbm_full: {label: "CBM, all images", regimes: [cbm], set: {train_images: null}, baseline: conventional_full, published_as: cbm}
+cutout_full: {label: "Cutout, all images", regimes: [cutout], set: {train_images: null}, baseline: conventional_full}
 
 paced: {label: Paced learning alone, regimes: [pspd], set: {pspd.gamma: 0}}
 self_distillation: {label: Self-distillation, regimes: [pspd], set: {pspd.mode: none}}

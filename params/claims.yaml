@@ -66,6 +66,14 @@ augmentation_long:
   text: The gain survives crop and flip in a longer run (not the paper's claim)
   experiments: [augmentation_long]
   pairs: [[cbm_augmented_long, conventional_augmented_long]]
+full_cbm:
+  text: CBM beats conventional training on all of CIFAR-10
+  experiments: [full_cifar]
+  pairs: [[cbm_full, conventional_full]]
+full_cutout:
+  text: CBM beats Cutout on all of CIFAR-10 (not the paper's claim)
+  experiments: [full_cifar]
+  pairs: [[cbm_full, cutout_full]]
 cutout:
   finding: CBM against Cutout
   text: CBM beats Cutout (not the paper's claim)

@@ -82,6 +82,12 @@ augmentation_long:
   arms: [conventional_augmented_long, cbm_augmented_long]
   profiles: [cpu]
   note: It asks whether a loss at 30 epochs is underfitting.
+full_cifar:
+  title: "All of CIFAR-10: the cpu recipe on 50,000 training images"
+  models: [resnet18]
+  datasets: [cifar10]
+  arms: [conventional_full, cbm_full, cutout_full]
+  profiles: [cpu]
 occlusion:
   title: "Occlusion: CBM beside other ways to hide part of an image"
   models: [resnet18]

@@ -38,3 +38,21 @@ cpu:
   - datasets: [cifar10]
     arms: [conventional_noisy, superloss_noisy, pspd_noisy]
     seeds: [0, 1, 2]
+  # All 50,000 training images.
+  - datasets: [cifar10]
+    arms: [conventional_full, cbm_full]
+    seeds: [0, 1, 2, 3, 4]
+  - datasets: [cifar10]
+    arms: [cutout_full]
+    seeds: [0, 1, 2]
+  # Cutout in the other cases of the recommended masker, with the seeds of each case.
+  - datasets: [cifar10]
+    arms: [cutout_augmented_long]
+    seeds: [0, 1, 2]
+  - datasets: [architectural_heritage]
+    arms: [cutout]
+    seeds: [0, 1, 2]
+  - datasets: [vessels]
+    arms: [cutout]
+    seeds: [0, 1, 2, 3, 4]
+  # The points of Figures 3 to 5, and Table 6's arms with CutMix, take the profile's seeds 0 to 2.
