@@ -56,7 +56,7 @@ CBM = CBM_MAKE_PID=$$PPID exec $(PY) -P -m cbmlib.kit.cli
 
 EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 \
 	figure1 figure2 figure3 figure4 figure5 figure6 figure7 pspd compare augmentation occlusion curricula clmae \
-	recommended robustness augmentation_long vessels experiment report all
+	recommended robustness augmentation_long full_cifar vessels experiment report all
 
 .PHONY: help setup lab test quick lint bench gpu-check slurm-test rerun runs status fetch results $(EXPERIMENTS)
 .NOTPARALLEL:

@@ -144,7 +144,7 @@ class Resources(Settings):
     """Where a run finds its inputs and how it is executed."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
     compile: bool | None = None
     threads: PositiveInt = 1
     weights: str | None = None
