@@ -5,22 +5,13 @@ pandas or matplotlib.
 """
 
 from cbmlib.kit.support.extras import require_extra
-from cbmlib.kit.support.project import earlier_notebook
-
-_ONLY_IN_EARLIER_NOTEBOOKS = ("notebook_request", "bare", "line_style", "panels")
 
 try:
     from lazy_loader import attach_stub
 except ModuleNotFoundError:  # `cbm` starts with torch alone, to name the extra that it needs.
 
-    def _load(name):
+    def __getattr__(name):
         require_extra("kit")
 
 else:
-    _load, __dir__, __all__ = attach_stub(__name__, __file__)
-
-
-def __getattr__(name):
-    if name in _ONLY_IN_EARLIER_NOTEBOOKS:
-        raise earlier_notebook("this notebook")
-    return _load(name)
+    __getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

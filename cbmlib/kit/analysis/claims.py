@@ -1,149 +1,179 @@
-"""Judging the claims of `params/claims.yaml`, and the user's own, by the runs."""
+"""Judging claims by the runs."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import product
 
-from cbmlib.kit.analysis.comparisons import Comparison, compare, pair_label, planned_seeds
-from cbmlib.kit.analysis.metrics import metric_named
-from cbmlib.kit.analysis.published import Published
-from cbmlib.kit.analysis.scores import scores
+import pandas as pd
+
+from cbmlib.kit.analysis.differences import Arm, arms_of, compare, described, first_run, scores_of
+from cbmlib.kit.analysis.frames import COLUMN, Row
+from cbmlib.kit.analysis.metrics import METRICS, metric_named
+from cbmlib.kit.analysis.published import figures
 from cbmlib.kit.analysis.statistics import paired_difference
-from cbmlib.kit.experiments.condition import Condition
-from cbmlib.kit.experiments.params import Claim, Profile
-from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.experiments.experiment import NOT_THE_PAPERS, Claim
 
-NOT_THE_PAPERS = "(not the paper's claim)"
 VERDICTS = ("supported", "contradicted", "inconclusive", "no verdict", "not run")
+RULE = (
+    "Each comparison is a difference paired by seed, over exactly the seeds planned for both arms, with a "
+    "95% t interval and no correction for their number. Supported: every comparison is complete and its "
+    "interval lies above zero. Contradicted: the interval of a complete one lies below zero. "
+    "No verdict: a comparison is begun and lacks planned seeds. Not run: none is begun, or only one point "
+    "of each sweep. Inconclusive: anything else."
+)
 
 
-@dataclass(frozen=True)
-class Judgement:
-    claim: Claim
-    profile: Profile
-    comparisons: list[Comparison]
-    unswept: bool = False  # it rests on sweeps, and none has runs at two points
-    passed_over: tuple[str, ...] = ()  # models and data sets that lack what the claim is about
+def judge(claims: Iterable[Claim], runs: pd.DataFrame) -> pd.DataFrame:
+    """Return each claim's `verdict`, with what was `measured`. Only the planned seeds count.
 
-    @property
-    def begun(self) -> list[Comparison]:
-        if self.unswept:
-            return []
-        return [comparison for comparison in self.comparisons if comparison.difference]
-
-    @property
-    def verdict(self) -> str:
-        if not self.profile.evidence:
-            return "no verdict"
-        if not self.begun:
-            return "not run"
-        outcomes = {comparison.outcome for comparison in self.comparisons}
-        if -1 in outcomes:
-            return "contradicted"
-        if not all(comparison.complete for comparison in self.begun):
-            return "no verdict"
-        return "supported" if outcomes == {1} else "inconclusive"
-
-
-def judge(experiments: Iterable[Results]) -> list[Judgement]:
-    """Judge every claim that rests on any of `experiments`."""
-    by_name = {results.design.experiment.name: results for results in experiments}
-    if not by_name:
-        return []
-    request = next(iter(by_name.values())).design.request
-    return [
-        _judgement(claim, by_name, request.profile)
-        for claim in request.own.all_claims().values()
-        if any(name in by_name for name in claim.experiments)
-    ]
-
-
-def _judgement(claim: Claim, experiments: dict[str, Results], profile: Profile) -> Judgement:
-    present = [experiments[name] for name in claim.experiments if name in experiments]
-    comparisons, passed_over = [], []
-    for results in present:
-        for arms in results.by_pair().values():
-            condition = next(iter(arms.values())).condition
-            off_subject = _off_subject(claim, condition)
-            if off_subject:
-                passed_over += off_subject
+    Where a claim spans several models and data sets, each complete one also gets a verdict of its own.
+    """
+    rows = []
+    for claim in claims:
+        # A frame of runs begins with the experiment's first metric.
+        metric = claim.metric or next(name for name in runs if name.removeprefix("best_") in METRICS)
+        columns, passed_over = {}, []
+        for _, column in runs.groupby(COLUMN, sort=False):
+            run = column.iloc[0]
+            setting = f"{run.model_label}, {run.data_label}"
+            if _matches(run.model, claim.models) and _matches(run.dataset, claim.datasets):
+                columns[setting] = _comparisons(claim, arms_of(column), metric, setting)
             else:
-                comparisons += _comparisons(claim, arms, results, pair_label(condition))
-    for name in claim.experiments:
-        if name not in experiments:
-            comparisons.append(Comparison(name, "all", difference=None, complete=False))
-    unswept = all(_sweep_has_one_point(results) for results in present)
-    return Judgement(claim, profile, comparisons, unswept, tuple(passed_over))
+                passed_over.append(run.data_label if _matches(run.model, claim.models) else run.model_label)
+        is_evidence = bool(runs.is_evidence.all())
+        whole = _judged(claim, [row for some in columns.values() for row in some], is_evidence)
+        if not columns:
+            whole["measured"] = f"{', '.join(dict.fromkeys(passed_over))} cannot show this"
+        rows.append(whole)
+        for setting, some in columns.items() if len(columns) > 1 else ():
+            if some and all(row["outcome"] not in ("unfinished", "not run") for row in some):
+                rows.append(_judged(claim, some, is_evidence, setting))
+    names = ["claim", "verdict", "measured", "setting", "source", "comparisons"]
+    return pd.DataFrame(rows, columns=names).set_index("claim").assign(profile=runs.profile.iloc[0])
 
 
-def _sweep_has_one_point(results: Results) -> bool:
-    # One point of each sweep is Table 2's own run, which says nothing of other settings.
-    points = {
-        repr(result.condition.arm.sweep_point)
-        for result in results.conditions
-        if result.finished and result.condition.arm.sweep_point
-    }
-    return results.design.experiment.sweep is not None and len(points) < 2
+def joined_from_parts(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """Put in place of the claims that are `part_of` a wider one that claim, judged by all their runs."""
+    rows: dict[str, Row] = {}
+    for text, row in zip(verdicts.index, verdicts.to_dict("records"), strict=True):
+        wider = "" if row["setting"] else row["source"].part_of
+        if wider:
+            comparisons = [*rows.get(wider, {}).get("comparisons", []), *row["comparisons"]]
+            is_evidence = all(comparison["is_evidence"] for comparison in comparisons)
+            row |= _judged(Claim(wider, []), comparisons, is_evidence)
+        rows[wider or text] = {"claim": text} | row
+    return pd.DataFrame(list(rows.values())).set_index("claim") if rows else verdicts
 
 
-def _off_subject(claim: Claim, condition: Condition) -> list[str]:
-    """Return the label of the condition's model, and of its data set, if the claim is about others."""
-    model, dataset = condition.pair
-    labels = []
-    if not _matches(model, claim.models):
-        labels.append(condition.model_label)
-    if not _matches(dataset, claim.datasets):
-        labels.append(condition.dataset.label)
-    return labels
+def remark(comparison: Row) -> str:
+    """Say if another test set could overturn an outcome, or what an undecided interval rules out."""
+    metric, difference = metric_named(comparison["metric"]), comparison["deciding"]
+    digits, unit = metric.digits, metric.unit
+    if (
+        comparison["outcome"] in ("better", "worse")
+        and comparison["overall_low"] <= 0 <= comparison["overall_high"]
+    ):
+        interval = f"[{comparison['overall_low']:+.{digits}f}, {comparison['overall_high']:+.{digits}f}]"
+        return f"once the size of the test set is counted, the interval {interval} includes zero"
+    if comparison["outcome"] != "undecided" or not difference.interval:
+        return ""
+    largest_gain = max(metric.direction * end for end in difference.interval)
+    parts = [f"rules out a gain above {largest_gain:.{digits}f} {unit}"] if largest_gain < 100 else []
+    if (size := comparison["published_gain"]) > 0:
+        where = f", on {comparison['published_on']}" if comparison["published_on"] else ""
+        gain = f"a gain of the published size ({size:.{digits}f} {unit}{where})"
+        seeds = difference.seeds_to_decide(size)
+        if seeds is None:
+            parts.append(
+                f"deciding {gain} needs {'a larger test set' if difference.test_error else 'thousands of seeds'}"
+            )
+        elif seeds <= difference.n:
+            parts.append(f"these seeds were enough to show {gain}")
+        else:
+            parts.append(f"about {float(f'{seeds:.2g}'):,.0f} seeds would decide {gain}")
+    return "; ".join(parts)
 
 
-def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+def _matches(name: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
 
 
-def _comparisons(
-    claim: Claim, arms: dict[str, ConditionResult], results: Results, setting: str
-) -> list[Comparison]:
-    metric = claim.metric or results.metrics[0]
-    published = Published(results.design)
-    found = []
+def _comparisons(claim: Claim, arms: dict[str, Arm], metric: str, setting: str) -> list[Row]:
+    any_run = first_run(next(iter(arms.values())))
+    rows = []
     for first, second in _pairs(claim, list(arms)):
+        row = described(None, metric, 0) | {"label": first, "baseline_label": second, "setting": setting}
+        quoted = figures(metric).get((second, any_run.dataset, second))
         if first in arms and second in arms:
-            seeds = planned_seeds(arms[first], arms[second])
-            found.append(compare(arms[first], arms[second], metric, published, seeds))
-        elif first in arms and second in published.quoted():
-            found.append(_against_quoted(arms[first], second, metric, published))
-        else:
-            found.append(Comparison(setting, f"{first} against {second}", difference=None, complete=False))
-    return found
+            seeds = set(first_run(arms[first]).planned_seeds) & set(first_run(arms[second]).planned_seeds)
+            row = compare(arms[first], arms[second], metric, seeds)
+        elif first in arms and quoted:  # It has no runs, so it counts as exact.
+            run = first_run(arms[first])
+            difference = paired_difference(
+                scores_of(arms[first], metric), dict.fromkeys(run.planned_seeds, quoted[0])
+            )
+            names = {
+                "label": run.label,
+                "baseline_label": f"{second.upper()}'s quoted figure",
+                "setting": setting,
+            }
+            row = described(difference, metric, len(run.planned_seeds)) | names
+        run = first_run(arms[first]) if first in arms else any_run
+        rows.append(row | {"arm": first, "is_swept": bool(run.sweep_point), "is_evidence": run.is_evidence})
+    # One point of a sweep is Table 2's own run, which says nothing of other settings.
+    begun = {row["arm"] for row in rows if row["n"]}
+    if len(rows) > 1 and len(begun) < 2 and all(row["is_swept"] for row in rows):
+        return [row | {"n": 0, "outcome": "not run"} for row in rows]
+    return rows
 
 
 def _pairs(claim: Claim, arms: list[str]) -> list[tuple[str, str]]:
-    """Return the claim's pairs, with "*" replaced by each other arm."""
     pairs: list[tuple[str, str]] = []
     for first, second in claim.pairs:
         others = [name for name in arms if name not in (first, second, *claim.leave_out)]
-        firsts = others if first == "*" else [first]
-        seconds = others if second == "*" else [second]
-        pairs += product(firsts, seconds)
+        pairs += product(others if first == "*" else [first], others if second == "*" else [second])
     return pairs
 
 
-def _against_quoted(result: ConditionResult, method: str, metric: str, published: Published) -> Comparison:
-    """A quoted figure has no runs, so it counts as exact."""
-    seeds = planned_seeds(result, result)
-    quoted = published.quoted()[method].get(result.condition.dataset.name, {})
-    difference = None
-    if metric in quoted:
-        difference = paired_difference(scores(result, metric), dict.fromkeys(seeds, quoted[metric]))
-    return Comparison(
-        setting=pair_label(result.condition),
-        arms=f"{result.condition.arm.label} against {method.upper()}'s quoted figure",
-        difference=difference,
-        complete=difference is not None and difference.n == len(seeds),
-        digits=metric_named(metric).digits,
-        metric=metric,
-        needed=len(seeds),
-        first=result,
-    )
+def _judged(claim: Claim, comparisons: list[Row], is_evidence: bool, setting: str = "") -> Row:
+    text = claim.text + (f", with {setting}" if setting else "") + (NOT_THE_PAPERS if claim.ours else "")
+    verdict = _verdict(claim, comparisons) if is_evidence else "no verdict"
+    measured = _measured(comparisons, is_evidence and not claim.aim)
+    about = {"setting": setting, "source": claim, "comparisons": comparisons}
+    return {"claim": text, "verdict": verdict, "measured": measured} | about
+
+
+def _verdict(claim: Claim, comparisons: list[Row]) -> str:
+    outcomes = {comparison["outcome"] for comparison in comparisons}
+    if outcomes <= {"not run"}:
+        return "not run"
+    if "worse" in outcomes and not claim.aim:
+        return "contradicted"
+    if "unfinished" in outcomes:
+        return "no verdict"
+    if not claim.aim:
+        return "supported" if outcomes == {"better"} else "inconclusive"
+    if "not run" in outcomes:
+        return "no verdict"
+    if claim.margin is None:
+        return "met" if outcomes == {"better"} else "missed"
+    gains = [metric_named(row["metric"]).direction * row["difference"] for row in comparisons]
+    return "met" if min(gains) >= -claim.margin else "missed"
+
+
+def _measured(comparisons: list[Row], with_remark: bool) -> str:
+    """Give the one comparison that a verdict rests on, or count the outcomes of several."""
+    begun = [row for row in comparisons if row["n"]]
+    if len(begun) != 1:
+        counts = Counter(row["outcome"] for row in comparisons)
+        return (
+            "comparisons: " + ", ".join(f"{n} {outcome}" for outcome, n in sorted(counts.items()))
+            if begun
+            else "–"
+        )
+    (row,) = begun
+    text = "; ".join(filter(None, [row["text"], remark(row) if with_remark else ""]))
+    if len(comparisons) == 1:
+        return text
+    return f"{row['setting']}, {row['label']} against {row['baseline_label']}: {text}; {len(comparisons) - 1} not run"

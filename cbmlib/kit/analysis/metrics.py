@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Metric(NamedTuple):
     label: str
@@ -48,3 +50,15 @@ METRICS = {
 def metric_named(name: str) -> Metric:
     """Return the metric `name`, also of its best epoch. One that the kit does not know keeps its name."""
     return METRICS.get(name.removeprefix("best_"), Metric(name, 3))
+
+
+def sample_weights(labels: np.ndarray, metric: str) -> np.ndarray | None:
+    """Return weights whose mean over right answers is `metric`; None if it is no such mean."""
+    if not len(labels):
+        return None
+    if metric == "accuracy":
+        return np.full(len(labels), 100.0)
+    if metric == "balanced_accuracy":
+        counts = np.bincount(labels)
+        return np.asarray(100 * (len(labels) / (np.count_nonzero(counts) * counts[labels])))
+    return None

@@ -1,91 +1,75 @@
 """The paper's figures, from `params/published.yaml`."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from functools import lru_cache
 
+import pandas as pd
+
+from cbmlib.kit.analysis.frames import CELL
 from cbmlib.kit.data.catalog import CATALOG
-from cbmlib.kit.experiments.condition import Condition
-from cbmlib.kit.experiments.design import Design
-from cbmlib.kit.experiments.params import Arm, read_params
+from cbmlib.kit.experiments.params import read_params
 from cbmlib.kit.models import LABELS
 from cbmlib.kit.support.project import kit_file
-from cbmlib.kit.support.settings import Resources
 
-PAPER = "Jarcă, Croitoru and Ionescu, “CBM: Curriculum by Masking”, ECAI 2024"
-
-
-class PublishedScore(NamedTuple):
-    mean: float
-    deviation: float
-    setting: str  # the paper's model and data set where they are not the condition's, else ""
+Figures = dict[
+    tuple[str, str, str], tuple[float, float]
+]  # the mean and deviation, by model, data set and arm
 
 
-class Gain(NamedTuple):
-    size: float
-    setting: str  # the paper's model and data set
-    same_data: bool
+def published(metric: str = "accuracy") -> pd.DataFrame:
+    """Return the paper's mean and deviation over five runs, by model, data set and arm.
+
+    A figure that the paper quotes from another has that method's name as its model and as its arm.
+    """
+    rows = [(*cell, *figure) for cell, figure in figures(metric).items()]
+    return pd.DataFrame(rows, columns=[*CELL, "published_mean", "published_std"]).set_index(CELL)
 
 
-class Published:
-    """The figures that bear on one experiment."""
-
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        self._figures = read_params(kit_file("params/published.yaml"))
-
-    def score_for(self, condition: Condition, metric: str) -> PublishedScore | None:
-        """Return the published figure of the condition, or of the model that it stands in for."""
-        experiment = self.design.experiment
-        own_model, dataset = condition.pair
-        if experiment.sweep or not experiment.datasets or condition.recipe.evaluate_on != "test":
-            return None
-        for model in (own_model, *self.design.stands_in_for.get(own_model, [])):
-            figure = self.of(metric, model, dataset).get(_name(condition.arm))
-            if figure and model == own_model:
-                return PublishedScore(figure[0], figure[1], "")
-            if figure and model in experiment.models:
-                return PublishedScore(figure[0], figure[1], _setting(model, dataset))
-        return None
-
-    def of(self, metric: str, model: str, dataset: str) -> dict[str, tuple[float, float]]:
-        """Return the mean and deviation of each arm that the paper has there."""
-        return dict(self._figures.get(metric, {}).get(model, {}).get(dataset, {}))
-
-    def gain(self, first: Condition, second: Condition, metric: str) -> Gain | None:
-        """Return the paper's difference between two arms, in the nearest setting that has both."""
-        experiment = self.design.experiment
-        own_model, own_dataset = first.pair
-        for dataset in (own_dataset, *experiment.datasets, *CATALOG):
-            for model in (own_model, *experiment.models):
-                figures = self.of(metric, model, dataset)
-                if _name(first.arm) in figures and _name(second.arm) in figures:
-                    size = figures[_name(first.arm)][0] - figures[_name(second.arm)][0]
-                    return Gain(size, _setting(model, dataset), same_data=dataset == own_dataset)
-        return None
-
-    def quoted(self) -> dict[str, dict[str, dict[str, float]]]:
-        """Return other papers' figures for this table, by method, data set and metric."""
-        return dict(self._figures.get("quoted", {}).get(self.design.experiment.name, {}))
+def published_for(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Return the paper's figure for each arm of `runs` that has one. A stand-in for a model has none."""
+    known, rows = figures(metric), []
+    for run in runs.drop_duplicates(CELL).itertuples():
+        figure = known.get((run.model, run.dataset, run.published_as))
+        if figure and run.settings["evaluate_on"] == "test":
+            rows.append((run.model, run.dataset, run.arm, *figure))
+    frame = pd.DataFrame(rows, columns=[*CELL, "published_mean", "published_std"])
+    return frame.set_index(CELL).astype(float)
 
 
-def is_the_papers(design: Design) -> bool:
-    """Say whether the experiment is one of the paper's tables or figures."""
-    return not design.is_own and design.experiment.name.rstrip("0123456789") in ("table", "figure")
+def published_gain(
+    models: Sequence[str], dataset: str, arms: Sequence[str], metric: str
+) -> tuple[float, str]:
+    """Return the first arm's published lead over the second; and where it is from, if from other data."""
+    known = figures(metric)
+    for data in (dataset, *CATALOG):
+        for model in models:
+            first, second = (known.get((model, data, arm)) for arm in arms)
+            if first and second:
+                return first[0] - second[0], "" if data == dataset else f"{label_of(model)}, {label_of(data)}"
+    return math.nan, ""
 
 
-def has_the_papers_protocol(design: Design) -> bool:
-    """Say whether the runs can be set beside the published figures as like with like."""
-    changed = design.changed_settings.keys() - Resources.model_fields.keys()
-    return design.request.profile.name == "paper" and not changed
+def figures(metric: str) -> Figures:
+    return _figures(metric, kit_file("params/published.yaml").read_bytes())
+
+
+@lru_cache
+def _figures(metric: str, content: bytes) -> Figures:
+    values, found = read_params(kit_file("params/published.yaml")), {}
+    for model, datasets in values.get(metric, {}).items():
+        for dataset, arms in datasets.items():
+            found |= {(model, dataset, arm): (mean, deviation) for arm, (mean, deviation) in arms.items()}
+    for table in values.get("quoted", {}).values():
+        for method, datasets in table.items():
+            found |= {
+                (method, data, method): (by[metric], math.nan)
+                for data, by in datasets.items()
+                if metric in by
+            }
+    return found
 
 
 def label_of(name: str) -> str:
     """Return how the paper calls a model or a data set."""
     return CATALOG[name].label if name in CATALOG else LABELS.get(name, name)
-
-
-def _name(arm: Arm) -> str:
-    return arm.published_as or arm.name
-
-
-def _setting(model: str, dataset: str) -> str:
-    return f"{label_of(model)}, {label_of(dataset)}"

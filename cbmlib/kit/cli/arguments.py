@@ -29,7 +29,7 @@ OPTIONS = {
     "hours": "stop within this time, and write the table as far as it got",
     "until-epoch": "pause every run after this epoch",
     "sweep": "score each value of any setting on validation data, such as 'cbm.grid=2,4,8'",
-    "baseline": "the arm that the others are tested against",
+    "baseline": "comma-separated: the arms that the others are tested against",
 }
 SWITCHES = {
     "force": "run the paper profile without a GPU",
@@ -37,10 +37,11 @@ SWITCHES = {
     "skip-unreadable": "leave out unreadable files instead of stopping",
     "dry-run": "print the plan; train and download nothing",
     "keep-models": "write each trained model into RESULTS/PROFILE/models (on your own data, always)",
+    "fresh": "use none of the committed runs, and so train everything yourself",
 }
 _TARGETS = (
     "table1 to table8, figure1 to figure7, recommended, robustness, occlusion, curricula, augmentation, "
-    "pspd, clmae, compare, report, all, or a YAML file with an experiment of your own"
+    "pspd, clmae, full_cifar, compare, report, all, or a YAML file with an experiment of your own"
 )
 
 
@@ -65,7 +66,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         from cbmlib.kit.cli import commands
 
-        getattr(commands, options.command)(options)
+        commands.check_make_variables([*OPTIONS, *SWITCHES])
+        names = [flag.replace("-", "_") for flag in (*OPTIONS, *SWITCHES)]
+        flags = {name: getattr(options, name) for name in names}
+        flags["settings"] = " ".join(flags.pop("set") or []) or None
+        flags["sweep"] = " ".join(flags["sweep"] or []) or None
+        getattr(commands, options.command)(options, flags)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -119,8 +125,10 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "path", help="a folder of class folders, a CSV of images or scans, an .npz file, or a data YAML"
     )
-    copy = add("copy", "copy the notebooks and params out for editing")
+    copy = add("copy", "copy the notebooks, params and examples out for editing")
     copy.add_argument("folder", nargs="?", default=".")
+    merge = add("merge", "add the records of other results folders, or zips of them", ["results"])
+    merge.add_argument("paths", nargs="+", metavar="path")
     add("runs", "list the finished runs of a profile (default: cpu)", ["profile", "results"])
     rerun = add(
         "rerun", "retrain a stored run (default profile: cpu) and compare it with its record", planning

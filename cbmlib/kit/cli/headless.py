@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import sys
@@ -18,9 +17,9 @@ import psutil
 from papermill.parameterize import parameterize_notebook
 
 from cbmlib.kit.experiments.request import CLOCK_STARTED
+from cbmlib.kit.notebooks import notebook_parameters
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import write_text
-from cbmlib.kit.support.project import SHIPPED, earlier_notebook
 
 _SECONDS_TO_STOP = 1.5
 # At its usual threshold, the garbage collector takes a quarter of the time that the imports need.
@@ -28,8 +27,11 @@ _KERNEL = """
 import gc, warnings
 gc.set_threshold(100_000)
 warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\\n"
-import ipykernel.kernelapp as app
-app.launch_new_instance()
+from ipykernel.kernelapp import IPKernelApp
+class Kernel(IPKernelApp):
+    def load_config_file(self, *arguments, **keywords):  # A host's settings, such as Colab's, need its packages.
+        pass
+Kernel.launch_instance()
 """
 
 
@@ -44,7 +46,7 @@ class MakeIsGone(KeyboardInterrupt):
 def execute_notebook(
     source: Path, executed: Path, parameters: dict[str, Any], clock_started: float | None = None
 ) -> None:
-    """Run `source` and save it as `executed`, also when it fails after accepting its parameters."""
+    """Run `source` and save it as `executed`, also when it fails."""
     errors: list[Exception] = []
     ended = threading.Event()
     notebook = _with_parameters(source, parameters)
@@ -80,8 +82,7 @@ def execute_notebook(
         except KeyboardInterrupt:
             _stop_kernel(ended)
             raise
-        if not errors or not _refuses_its_parameters(errors[0], notebook):
-            write_text(executed, copy.read_text("utf-8"))
+        write_text(executed, copy.read_text("utf-8"))
     if errors:
         raise _for_the_user(errors[0], source, executed)
 
@@ -91,60 +92,23 @@ def _for_the_user(error: Exception, source: Path, executed: Path) -> UserError:
         return NotebookCrashed(
             f"the kernel of {source.name} ended early ({error}); the same command resumes it"
         )
-    if _is_a_message(error):
+    if error.ename in ["UserError", *(kind.__name__ for kind in UserError.__subclasses__())]:
         return UserError(error.evalue)
     return NotebookCrashed(f"{error.ename}: {error.evalue} (the traceback is in {executed})")
 
 
-def _is_a_message(error: Exception) -> bool:
-    names = ["UserError", *(kind.__name__ for kind in UserError.__subclasses__())]
-    return isinstance(error, papermill.PapermillExecutionError) and error.ename in names
-
-
-def _refuses_its_parameters(error: Any, notebook: Any) -> bool:
-    """The cell below the parameters checks them. A mistyped flag must not cost the last executed notebook."""
-    return (
-        _is_a_message(error) and "injected-parameters" in notebook.cells[error.cell_index - 1].metadata.tags
-    )
-
-
-def _with_parameters(source: Path, parameters: dict[str, Any]) -> Any:
-    """Inject `parameters` here: papermill's own reading of the cell stumbles over any = in a value."""
-    notebook = _read(source)
-    declared = _declared(notebook, source)
-    shipped = SHIPPED / "notebooks" / source.name
-    if shipped.is_file() and shipped != source:
-        needed = _declared(_read(shipped), shipped) & parameters.keys()
-        if not needed <= declared:
-            raise earlier_notebook(source)
-    if unused := [name for name, value in parameters.items() if value and name not in declared]:
-        print(f"note: {source.name} does not use {', '.join(unused)}", flush=True)
-    injected = {name: value for name, value in parameters.items() if name in declared}
-    return parameterize_notebook(notebook, injected, kernel_name="python3", language="python")
+def _with_parameters(source: Path, options: dict[str, Any]) -> Any:
+    """Inject the options here: papermill's own reading of the cell stumbles over any = in a value."""
+    parameters = notebook_parameters(source, options)
+    return parameterize_notebook(_read(source), parameters, kernel_name="python3", language="python")
 
 
 def _read(source: Path) -> Any:
-    try:
-        notebook = nbformat.read(source, as_version=4)
-    except (ValueError, nbformat.ValidationError) as error:
-        raise UserError(
-            f"{source} is not a whole notebook ({error}); remove it, and run `cbm copy`"
-        ) from None
+    notebook = nbformat.read(source, as_version=4)
     notebook.metadata.setdefault("papermill", {})
     for cell in notebook.cells:
         cell.metadata.setdefault("tags", [])
     return notebook
-
-
-def _declared(notebook: Any, source: Path) -> set[str]:
-    """Return the names that the notebook's parameters cell sets."""
-    tagged = [cell for cell in notebook.cells if "parameters" in cell.metadata.tags]
-    if len(tagged) != 1:
-        raise UserError(
-            f"{source} has {len(tagged) or 'no'} cells tagged 'parameters', so it would ignore the flags; "
-            "give that tag to the one cell that sets `profile`, or remove the file and run `cbm copy`"
-        )
-    return set(re.findall(r"^(\w+)\s*[:=]", tagged[0].source, re.MULTILINE))
 
 
 def _use_this_interpreter(folder: Path, clock_started: float | None) -> None:
@@ -154,6 +118,7 @@ def _use_this_interpreter(folder: Path, clock_started: float | None) -> None:
         "CBM_HEADLESS": "1",
         "CBM_TERMINAL": str(shutil.get_terminal_size().columns) if sys.stdout.isatty() else "",
         CLOCK_STARTED: str(clock_started or ""),
+        "MPLBACKEND": "module://matplotlib_inline.backend_inline",
         "PYDEVD_DISABLE_FILE_VALIDATION": "1",
     }
     spec = {"argv": command, "display_name": "Python 3", "language": "python", "env": environment}

@@ -1,12 +1,12 @@
 """Training a stored run again, to see how far it lands from its record."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from cbmlib.kit.data.catalog import CATALOG, own_data
 from cbmlib.kit.executors.local import run_locally
 from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.identity import all_records
 from cbmlib.kit.experiments.inputs import Inputs
 from cbmlib.kit.experiments.params import Arm
 from cbmlib.kit.experiments.request import Request, cache_folder
@@ -17,15 +17,11 @@ from cbmlib.kit.support.settings import Resources
 from cbmlib.kit.task_kinds import task_kind
 
 
-def headline(record: Record) -> tuple[str, float]:
-    metric = task_kind(record.run.recipe.model).metric
-    return metric, record.metrics[metric]
-
-
 def find_record(request: Request, key: str) -> Record:
     """Return the finished run whose key starts with `key`; the record's path works too."""
     folder = request.runs_folder
-    found = [record for name, record in Store(folder).finished().items() if name.startswith(Path(key).stem)]
+    records = all_records(Store(folder), request.profile.name)
+    found = [record for record in records if record.is_finished and record.run.key.startswith(Path(key).stem)]
     if len(found) != 1:
         raise UserError(
             f"RUN: {len(found)} runs in {folder} match '{key}'; "
@@ -47,8 +43,8 @@ def rerun(record: Record, request: Request) -> Record:
     entry = entry or own_data(request.data or request.data_folder)
     chosen = {name: value for name, value in request.settings.items() if name in Resources.model_fields}
     resources = Resources.parse({"precision": run.precision, "threads": record.threads} | chosen)
-    condition = Condition(entry, Arm(name="rerun", label="Rerun"), run.recipe, resources, run.regimes)
-    (job,) = Inputs(replace(request, seeds=[run.seed], deadline=None, until_epoch=None)).jobs(condition)
+    condition = Condition(entry, Arm("rerun"), run.recipe, resources, run.regimes, (run.seed,))
+    job = Inputs(request).jobs(condition)[run.seed]
     if changed := [name for name, digest in run.inputs.items() if job.run.inputs.get(name) != digest]:
         raise UserError(
             f"the {changed[0]} here is not what that run used; set DATA (or REGIMES) to the same files"
@@ -62,8 +58,8 @@ def rerun(record: Record, request: Request) -> Record:
 
 
 def describe_distance(record: Record, again: Record) -> str:
-    metric, before = headline(record)
-    after = again.metrics[metric]
+    metric = task_kind(record.run.recipe.model).metric
+    before, after = record.metrics[metric], again.metrics[metric]
     lines = [
         f"recorded  {metric} {before:.3f} on {record.hardware}, torch {record.versions['torch']}",
         f"retrained {metric} {after:.3f} on {again.hardware}, torch {again.versions['torch']}",

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cbmlib.kit.data.catalog import CATALOG, Entry, find_entry, holds_class_folders, is_present, own_data
+from cbmlib.kit.experiments.experiment import Case, Experiment
 from cbmlib.kit.experiments.named_data import is_folder_of
-from cbmlib.kit.experiments.params import Arm, Case, Experiment
+from cbmlib.kit.experiments.params import Arm
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.models import VOLUME_MODELS, check_model_name
 from cbmlib.kit.support.errors import UserError
@@ -22,9 +23,12 @@ class Columns:
     # What this profile runs where the user names nothing.
     usual_models: list[str]
     usual_datasets: list[str]
-    arms: tuple[str, ...]
+    cased_arms: set[str]  # those that any case names, in any profile
     cases: list[Case]  # with the profile's stand-ins
     stands_in_for: dict[str, list[str]]
+
+    def offers(self, arm: Arm) -> bool:
+        return arm.name not in self.cased_arms or any(arm.name in case.arms for case in self.cases)
 
     def combines(self, model: str, data: Entry, arm: Arm) -> bool:
         """Say whether these three are run together. What no case names goes with every case."""
@@ -36,14 +40,14 @@ class Columns:
             cases = [case for case in cases if case.model == model]
         if data.name in self.usual_datasets:
             cases = [case for case in cases if case.dataset == data.name]
-        if name in self.arms:
+        if any(name in case.arms for case in self.cases):
             cases = [case for case in cases if name in case.arms]
         return bool(cases)
 
 
 def columns_of(experiment: Experiment, request: Request) -> Columns:
     profile = request.profile
-    name = experiment.name.removesuffix("_search") if request.is_trial else experiment.name
+    name = experiment.name
     stands_in_for: dict[str, list[str]] = {}
 
     def stand_in(wanted: str) -> str:
@@ -53,14 +57,13 @@ def columns_of(experiment: Experiment, request: Request) -> Columns:
         return substitute
 
     cases = [
-        case.model_copy(update={"model": stand_in(case.model), "dataset": stand_in(case.dataset)})
+        replace(case, model=stand_in(case.model), dataset=stand_in(case.dataset))
         for case in experiment.cases
         if not case.profiles or profile.name in case.profiles
     ]
     if cases:
         usual_models = _distinct(case.model for case in cases)
         usual_datasets = _distinct(case.dataset for case in cases)
-        arms = tuple(_distinct(arm for case in cases for arm in case.arms))
     else:
         usual_models = list(profile.models.get(name, ()))
         if not usual_models:
@@ -68,7 +71,6 @@ def columns_of(experiment: Experiment, request: Request) -> Columns:
         elif absent := [model for model in experiment.models if model not in usual_models]:
             stands_in_for[usual_models[0]] = absent
         usual_datasets = _distinct(profile.datasets.get(name) or map(stand_in, experiment.datasets))
-        arms = experiment.arms
 
     models = request.models or usual_models
     # Looking a name up imports timm. The profile's and the cases' own are known to be right.
@@ -78,7 +80,8 @@ def columns_of(experiment: Experiment, request: Request) -> Columns:
             check_model_name(model)
         _check_task(model, experiment)
     datasets = _with_distinct_names(_datasets(experiment, request, usual_datasets))
-    return Columns(models, datasets, usual_models, usual_datasets, arms, cases, stands_in_for)
+    cased_arms = {arm for case in experiment.cases for arm in case.arms}
+    return Columns(models, datasets, usual_models, usual_datasets, cased_arms, cases, stands_in_for)
 
 
 def model_for(model: str, dataset: Entry) -> str:
@@ -114,7 +117,8 @@ def _datasets(experiment: Experiment, request: Request, usual: list[str]) -> lis
     is_named = request.data_is_a_set or not experiment.datasets
     if data and is_named and (data.is_file() or not lies_under_data):
         known = [CATALOG[name] for name in (*experiment.datasets, *usual) if name in CATALOG]
-        return [entry for entry in known if is_folder_of(entry, data)] or [own_data(data)]
+        stored = [entry for entry in known if entry.archives or entry.kaggle]
+        return [entry for entry in stored if is_folder_of(entry, data)] or [own_data(data)]
     if not usual:
         raise UserError(f"{experiment.name} needs your data: set DATA to a folder of class folders")
     return [find_entry(name, folder) for name in usual]

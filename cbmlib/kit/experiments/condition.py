@@ -1,14 +1,16 @@
 """One model, data set and arm, with every setting resolved. This needs no data."""
 
+import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cbmlib.kit.data.catalog import CATALOG, Entry
+from cbmlib.kit.data.catalog import Entry
 from cbmlib.kit.experiments.params import Arm, Rule, Tree, dotted, merged
 from cbmlib.kit.models import LABELS, VOLUME_MODELS
 from cbmlib.kit.regimes import REGISTRY, Regime, build_regime
-from cbmlib.kit.store.record import RegimeSpec
+from cbmlib.kit.store.record import RegimeSpec, Run
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
 from cbmlib.kit.task_kinds import task_kind
@@ -26,6 +28,7 @@ class Condition:
     regimes: tuple[RegimeSpec, ...]
     seeds: tuple[int, ...] = ()  # those that the command runs
     planned_seeds: tuple[int, ...] = ()  # those that a verdict needs, and the only ones that it uses
+    any_precision: bool = False  # A run in another precision counts too, since the user has named none.
 
     @property
     def pair(self) -> tuple[str, str]:
@@ -39,6 +42,10 @@ class Condition:
     def model_label(self) -> str:
         name = LABELS.get(self.recipe.model, self.recipe.model)
         return name if self.recipe.width == 1 else f"{name} (width {self.recipe.width:g})"
+
+    @property
+    def column(self) -> str:
+        return f"{self.model_label}, {self.dataset.label}"
 
     def build_regimes(self) -> list[Regime]:
         """Build them without data, which shows options that do not fit."""
@@ -69,9 +76,14 @@ class Condition:
         return {name: value for name, value in values.items() if name not in without_effect}
 
 
+def setup_of(item: Run | Condition) -> Hashable:
+    """Return all of a run's identity but its seed, its precision and the hashes of its inputs."""
+    return item.recipe, json.dumps([(regime.name, regime.options) for regime in item.regimes], sort_keys=True)
+
+
 def resolve(model: str, dataset: Entry, arm: Arm, rules: tuple[Rule, ...], settings: Tree) -> Condition:
     """Apply the rules in order, then the user's settings, then those that define the arm."""
-    dataset_tags = [dataset.kind, dataset.name if dataset.name in CATALOG else "own"]
+    dataset_tags = [dataset.kind, "own" if dataset.path else dataset.name]
     model_tags = _model_tags(model, settings)
     usual = merged(rule.set for rule in rules if rule.matches(model_tags, dataset_tags))
     if native := dataset.native_shape:
@@ -85,6 +97,11 @@ def resolve(model: str, dataset: Entry, arm: Arm, rules: tuple[Rule, ...], setti
     recipe = Recipe.parse(part(Recipe) | {"model": model, "dataset": dataset.name})
     resources = Resources.parse(part(Resources))
     _check_model_settings(recipe, resources)
+    if recipe.evaluate_on == "validation" and "evaluate_on" in task_kind(model).unused_settings:
+        raise UserError(
+            f"{task_kind(model).name} has no validation scores, so a sweep would score every value on the "
+            'test set; if nothing is to be chosen by it, add SET="evaluate_on=test"'
+        )
     task_kind(model).check(recipe, arm.regimes)
     regimes = []
     for name in arm.regimes:

@@ -1,33 +1,24 @@
-"""An experiment's conditions, and how the request departs from the experiment. This needs no data."""
+"""An experiment and a request, worked out into conditions with their seeds. This needs no data."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 
-from cbmlib.kit.data.catalog import CATALOG, Entry
-from cbmlib.kit.experiments.arms import arms_of
+from cbmlib.kit.experiments import arms as naming
 from cbmlib.kit.experiments.columns import Columns, columns_of, model_for
-from cbmlib.kit.experiments.condition import Condition, resolve
-from cbmlib.kit.experiments.own_names import check_own_names
+from cbmlib.kit.experiments.condition import Condition, resolve, setup_of
+from cbmlib.kit.experiments.experiment import Experiment
+from cbmlib.kit.experiments.own import with_copied_params
 from cbmlib.kit.experiments.params import (
     Arm,
-    Experiment,
     Rule,
     Tree,
+    check_tree,
     dotted,
     load_planned_seeds,
     load_recipes,
-    read_params,
 )
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.support.errors import UserError, unknown
-from cbmlib.kit.support.project import SHIPPED
-from cbmlib.kit.support.settings import Resources
-from cbmlib.kit.task_kinds import task_kind
-
-# What `compare` needs to hand over a model. These are not in params/, of which users keep older copies.
-COMPARE_SETTINGS = {"refresh_statistics": True, "hold_out_validation": True}
 
 
 @dataclass(frozen=True)
@@ -36,192 +27,177 @@ class Design:
     request: Request
     conditions: list[Condition]
     stands_in_for: dict[str, list[str]]  # the paper's models and data sets, by their substitute
-    # Those of "models", "data sets", "arms" and "seeds" of which the request leaves some out.
-    narrowed: list[str] = field(default_factory=list)
+    narrowed: list[str]  # those of "models", "data sets", "arms" and "seeds" of which some are left out
+    changed_settings: dict[str, list[str]]  # the user's that change a run, with the arms that override each
+    unused_settings: list[str]  # the user's that bear on no run
+    changes_the_protocol: bool
 
     @property
-    def is_own(self) -> bool:
-        """Whether the experiment is the user's own, or its search."""
-        return _is_own(self.experiment, self.request)
-
-    @property
-    def is_search(self) -> bool:
-        """Whether these runs only serve to choose values."""
-        return self.request.is_trial or bool(self.experiment.search)
+    def name(self) -> str:
+        """The name of its files."""
+        return f"{self.experiment.name}_search" if self.request.is_trial else self.experiment.name
 
     @property
     def on_own_data(self) -> bool:
         return any(condition.dataset.path for condition in self.conditions)
 
-    @cached_property
-    def changed_settings(self) -> dict[str, list[str]]:
-        """The user's settings that change some run, each with the labels of the arms that override it."""
-        given = dotted(self.request.settings)
-        if not given:
-            return {}
-        changed, overridden = set(), defaultdict(list)
-        for condition in self.conditions:
-            usual = self._settings_without_the_users(condition)
-            for name, value in _taken(condition, given).items():
-                if name not in usual or usual[name] != value:
-                    changed.add(name)
-            for name in given.keys() & dotted(condition.arm.set).keys():
-                overridden[name].append(condition.arm.label)
-        return {name: list(dict.fromkeys(overridden[name])) for name in given if name in changed}
 
-    @property
-    def unused_settings(self) -> list[str]:
-        """The user's settings that bear on no run."""
-        given = dotted(self.request.settings)
-        if not given:
-            return []
-        taken = {name for condition in self.conditions for name in _taken(condition, given)}
-        return [name for name in given if name not in taken]
-
-    def _settings_without_the_users(self, condition: Condition) -> Tree:
-        rules = _rules(self.experiment, self.request)
-        try:
-            usual = resolve(condition.recipe.model, condition.dataset, condition.arm, rules, {})
-        except UserError:  # The settings are what makes the condition possible.
-            return {}
-        return usual.settings_in_effect()
-
-
-def make_design(name: str | Experiment, request: Request) -> Design:
-    experiment = find_experiment(name, request)
+def make_design(experiment: Experiment, request: Request) -> Design:
+    if not experiment.is_own:
+        experiment = with_copied_params(experiment)
+    own_claims = [claim for name, claim in request.own.claims if name == experiment.name]
+    experiment = replace(experiment, claims=[*experiment.claims, *own_claims])
     columns = columns_of(experiment, request)
-    offered = experiment.model_copy(update={"arms": columns.arms})
-    arms = arms_of(offered, request)
-    usual_arms = arms_of(offered, replace(request, regimes=[], sweep={}, baseline=None, winners=()))
-    check_own_names(experiment, request, [*usual_arms, *arms], task_kind(columns.models[0]))
+    keeps_models = request.keep_models or experiment.keep_models or any(d.path for d in columns.datasets)
+    request = replace(
+        request, keep_models=keeps_models and not request.is_trial, regime_files=dict(request.regime_files)
+    )
+    usual_arms = _usual_arms(experiment, columns, request)
+    arms = _chosen_arms(usual_arms, request)
+    rules = _rules(experiment, request)
 
-    if any(data.path for data in columns.datasets):
-        # The committed tables are those of the kit's experiments, in the profiles that count as evidence.
-        is_committed = request.profile.evidence and experiment.datasets and not _is_own(experiment, request)
-        request = replace(request, keep_models=True, keeps_apart=bool(is_committed))
-    if experiment.keep_models or experiment.name == "compare":
-        request = replace(request, keep_models=True)
-    if request.is_trial:
-        request = replace(request, keep_models=False)
-
-    by_pair: dict[tuple[str, Entry], list[Condition]] = {}
-    for model in columns.models:
-        for data in columns.datasets:
-            if wanted := [arm for arm in arms if columns.combines(model, data, arm)]:
-                fitting = model_for(model, data)
-                by_pair[fitting, data] = resolve_conditions(experiment, request, fitting, data, wanted)
-    conditions = [condition for some in by_pair.values() for condition in some]
+    conditions = [
+        resolve(model_for(model, data), data, arm, rules, request.settings)
+        for model in columns.models
+        for data in columns.datasets
+        for arm in arms
+        if columns.combines(model, data, arm)
+    ]
     if not conditions:
         raise UserError(f"no case of {experiment.name} has these MODELS, DATASETS and REGIMES; name fewer")
-    narrowed = _narrowed(experiment, columns, usual_arms, conditions)
-    return Design(experiment, request, conditions, columns.stands_in_for, narrowed)
+    _check_names(experiment, request, [*usual_arms, *arms], conditions[0])
 
-
-def find_experiment(name: str | Experiment, request: Request) -> Experiment:
-    if isinstance(name, Experiment):
-        return name
-    if name == "experiment":
-        if request.own.experiment is None:
-            raise UserError("set PARAMS to a file with an `experiment` section (docs/extending.md)")
-        return request.own.experiment
-    experiments = request.own.all_experiments()
-    if name in experiments:
-        return experiments[name]
-    if name in shipped_experiments():
-        raise UserError(
-            f"{name} is newer than your copy of params/; move that away, and run `cbm copy` again"
+    usual = {c: _without_the_users_settings(c, rules) if request.settings else c for c in conditions}
+    changed, unused = _effects(request.settings, usual)
+    changes_the_protocol = bool(request.sweep) or any(
+        as_usual is None or setup_of(as_usual) != setup_of(condition) for condition, as_usual in usual.items()
+    )
+    seeded = []
+    for condition in conditions:
+        # The plan is for the profile's own protocol. Under another, the seeds are the user's to fix.
+        has_a_plan = not (changes_the_protocol or condition.dataset.path or experiment.is_own)
+        planned = _planned_seeds(condition, experiment, request) if has_a_plan else request.seeds_or_usual
+        names_a_precision = "precision" in changed or "precision" in condition.arm.set
+        seeds = tuple(request.seeds) or planned
+        seeded.append(
+            replace(condition, seeds=seeds, planned_seeds=planned, any_precision=not names_a_precision)
         )
-    raise unknown("experiment", name, experiments)
+    narrowed = _narrowed(experiment, columns, usual_arms, seeded)
+    return Design(
+        experiment, request, seeded, columns.stands_in_for, narrowed, changed, unused, changes_the_protocol
+    )
 
 
-def shipped_experiments() -> set[str]:
-    return set(read_params(SHIPPED / "params/experiments.yaml"))
+def _usual_arms(experiment: Experiment, columns: Columns, request: Request) -> list[Arm]:
+    """Return the arms that the experiment has in this profile, and note their regime files."""
+    files, arms = request.regime_files, []
+    for arm in experiment.arms:
+        if isinstance(arm, str):
+            name = naming.arm_name(arm, files)
+            arms.append(naming.named_arm(name, naming.known_arms(files) | request.own.arms))
+        else:
+            regimes = tuple(naming.arm_name(regime, files) for regime in arm.regimes)
+            arms.append(arm.model_copy(update={"regimes": regimes}))
+    return [arm for arm in arms if columns.offers(arm)]
 
 
-def resolve_conditions(
-    experiment: Experiment, request: Request, model: str, dataset: Entry, arms: Sequence[Arm]
-) -> list[Condition]:
-    """Resolve each arm on one model and data set, and give it its seeds."""
-    settings = request.settings
-    if _sweeps(experiment, request) and "evaluate_on" in task_kind(model).unused_settings:
-        _require_consent_to_test(settings, task_kind(model).name)
-    rules, conditions = _rules(experiment, request), []
+def _chosen_arms(usual: list[Arm], request: Request) -> list[Arm]:
+    known = naming.known_arms(request.regime_files) | request.own.arms | {arm.name: arm for arm in usual}
+    arms = [naming.named_arm(name, known) for name in request.regimes] or usual
     for arm in arms:
-        planned = _planned_seeds(experiment, request, model, dataset, arm)
-        takes_the_plan = request.seeds == list(request.profile.seeds) and not request.seeds_named
-        seeds = planned if takes_the_plan else tuple(request.seeds)
-        condition = resolve(model, dataset, arm, rules, settings)
-        conditions.append(replace(condition, seeds=seeds, planned_seeds=planned))
-    return conditions
+        naming.check_regimes(arm)
+    arms = naming.multiplied(_with_baselines(arms, usual, known, request), request.sweep)
+    return naming.with_distinct_labels(naming.only_winners(arms, request.winners))
+
+
+def _with_baselines(arms: list[Arm], usual: list[Arm], known: dict[str, Arm], request: Request) -> list[Arm]:
+    """Give every arm a baseline that is in the table."""
+    names = [arm.name for arm in arms]
+    for baseline in request.baselines:
+        if baseline not in names:
+            error = unknown("arm", baseline, names, "BASELINE")
+            raise UserError(f"{error} (an arm that the experiment lacks goes into REGIMES too)")
+    if request.baselines:
+        return [arm.model_copy(update={"baseline": request.baselines[0]}) for arm in arms]
+    usual_names = [arm.name for arm in usual]
+    for arm in list(arms):
+        is_named = "baseline" in arm.model_fields_set
+        if is_named and arm.baseline not in {*known, *names}:
+            raise unknown("baseline", arm.baseline, names, f"the arm {arm.name}")
+        is_new = arm.name in request.own.arms or not request.regime_files.keys().isdisjoint(arm.regimes)
+        wanted = arm.baseline if is_named or arm.baseline in [*names, *usual_names] else usual_names[0]
+        # Whoever tries a method of their own wants to know what it beats.
+        if is_new and (request.regimes or is_named) and wanted not in names:
+            arms, names = [known[wanted], *arms], [wanted, *names]
+    return [arm if arm.baseline in names else arm.model_copy(update={"baseline": names[0]}) for arm in arms]
 
 
 def _rules(experiment: Experiment, request: Request) -> tuple[Rule, ...]:
     """Return all that sets a run's settings, in order, before the user's own."""
     rules = [*load_recipes(), *request.profile.rules]
-    if experiment.name in ("compare", "compare_search"):
-        rules.append(Rule(set=COMPARE_SETTINGS))
-    if _sweeps(experiment, request):
+    rules.append(Rule(set=check_tree(experiment.settings, f"the settings of {experiment.name}")))
+    if request.sweep and not request.winners:  # Whoever sees scores for several values will choose one.
         rules.append(Rule(set={"evaluate_on": "validation"}))
+    if request.winners:
+        rules.append(Rule(set={"evaluate_on": "test"}))
     return tuple(rules)
 
 
-def _sweeps(experiment: Experiment, request: Request) -> bool:
-    """Whoever sees scores for several values will choose among them. The paper's figures do not count."""
-    if request.sweep and not request.winners:
-        return True
-    return experiment.sweep is not None and _is_own(experiment, request)
+def _check_names(experiment: Experiment, request: Request, arms: list[Arm], first: Condition) -> None:
+    """Refuse a wrong name in the metrics and claims before anything is trained."""
+    metrics = [*first.kind.metrics, f"best_{first.kind.metric}", "occluded_accuracy", "corrupted_accuracy"]
+    names = {"*", *(arm.name for arm in arms), *(arm.swept_from for arm in arms if arm.swept_from)}
+    if not experiment.is_own:  # A profile may leave a claim's arm out, and Table 8 quotes a rival.
+        names |= {*naming.known_arms(request.regime_files), *request.own.arms, "cl-mae"}
+    for metric in [*experiment.metrics, *(claim.metric for claim in experiment.claims if claim.metric)]:
+        if metric not in metrics:
+            raise unknown("metric", metric, metrics, f"the experiment {experiment.name}")
+    for claim in experiment.claims:
+        for name in {name for pair in claim.pairs for name in pair} - names:
+            raise unknown("arm", name, names, f"the claim '{claim.text}'")
 
 
-def _require_consent_to_test(settings: Tree, task: str) -> None:
-    if "evaluate_on" not in settings:
-        raise UserError(
-            f"{task} has no validation scores, so a sweep would score every value on the test set; "
-            'if nothing is to be chosen by it, add SET="evaluate_on=test"'
-        )
+def _without_the_users_settings(condition: Condition, rules: tuple[Rule, ...]) -> Condition | None:
+    try:
+        return resolve(condition.recipe.model, condition.dataset, condition.arm, rules, {})
+    except UserError:  # The settings are what makes the condition possible.
+        return None
 
 
-def _planned_seeds(
-    experiment: Experiment, request: Request, model: str, dataset: Entry, arm: Arm
-) -> tuple[int, ...]:
+def _effects(
+    settings: Tree, usual: dict[Condition, Condition | None]
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Return the settings that change a run, each with the arms that override it, and the unused ones."""
+    given = dotted(settings)
+    used, changed = set(), set()
+    for condition, as_usual in usual.items() if given else ():
+        now, before = condition.settings_in_effect(), as_usual.settings_in_effect() if as_usual else {}
+        taken = (given.keys() & now.keys()) - dotted(condition.arm.set).keys()
+        used |= taken
+        changed |= {name for name in taken if name not in before or before[name] != now[name]}
+    arms = {condition.arm.label: dotted(condition.arm.set) for condition in usual}
+    overriding = {name: [label for label, fixed in arms.items() if name in fixed] for name in given}
+    return {n: overriding[n] for n in given if n in changed}, [name for name in given if name not in used]
+
+
+def _planned_seeds(condition: Condition, experiment: Experiment, request: Request) -> tuple[int, ...]:
     profile = request.profile
-    # The plan is for the profile's own protocol. Under another, the seeds are the user's to fix.
-    changes_the_protocol = request.sweep or any(
-        name not in Resources.model_fields for name in request.settings
-    )
-    if changes_the_protocol or dataset.name not in CATALOG or request.own.experiment:
-        return tuple(request.seeds)
     if experiment.seeds:
-        return min(experiment.seeds, profile.seeds, key=len)
+        return min(tuple(experiment.seeds), profile.seeds, key=len)
     for line in load_planned_seeds(profile.name):
-        if line.covers(model, dataset.name, arm.name):
+        if line.covers(*condition.pair, condition.arm.name):
             return line.seeds
     return profile.seeds
 
 
 def _narrowed(
-    experiment: Experiment, columns: Columns, usual_arms: list[Arm], conditions: list[Condition]
+    experiment: Experiment, columns: Columns, usual_arms: list[Arm], conditions: Sequence[Condition]
 ) -> list[str]:
-    narrowed = []
-    if experiment.datasets and set(columns.usual_models) - set(columns.models):
-        narrowed.append("models")
-    if experiment.datasets and set(columns.usual_datasets) - {data.name for data in columns.datasets}:
-        narrowed.append("data sets")
-    arms = {condition.arm.name for condition in conditions}
-    origins = {condition.arm.swept_from for condition in conditions}
-    if any(arm.name not in arms and arm.name not in origins for arm in usual_arms):
-        narrowed.append("arms")
-    if any(set(condition.planned_seeds) - set(condition.seeds) for condition in conditions):
-        narrowed.append("seeds")
-    return narrowed
-
-
-def _is_own(experiment: Experiment, request: Request) -> bool:
-    own = request.own.experiment
-    return own is not None and experiment.name in (own.name, f"{own.name}_search")
-
-
-def _taken(condition: Condition, given: Tree) -> Tree:
-    """Return those of the `given` settings that bear on the condition, and that its arm leaves alone."""
-    fixed = dotted(condition.arm.set)
-    in_effect = condition.settings_in_effect()
-    return {name: in_effect[name] for name in given if name in in_effect and name not in fixed}
+    arms = {name for c in conditions for name in (c.arm.name, c.arm.swept_from)}
+    lacks = {
+        "models": experiment.datasets and set(columns.usual_models) - set(columns.models),
+        "data sets": experiment.datasets and set(columns.usual_datasets) - {d.name for d in columns.datasets},
+        "arms": {arm.name for arm in usual_arms} - arms,
+        "seeds": any(set(condition.planned_seeds) - set(condition.seeds) for condition in conditions),
+    }
+    return [what for what, lacking in lacks.items() if lacking]

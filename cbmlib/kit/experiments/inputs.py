@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 
 from cbmlib.kit.data.catalog import count_samples, is_present
@@ -12,18 +13,18 @@ from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.detection.dataset import DetectionSet, count_detection_samples
 from cbmlib.kit.executors.hardware import supports_bf16
 from cbmlib.kit.executors.job import Job
-from cbmlib.kit.experiments.class_similarity import similarity_file
 from cbmlib.kit.experiments.condition import Condition
-from cbmlib.kit.experiments.identity import Basis, run_of
-from cbmlib.kit.experiments.idle import check_similarity
+from cbmlib.kit.experiments.identity import PRECISIONS, Hashes, run_of
 from cbmlib.kit.experiments.request import Request, cache_folder
 from cbmlib.kit.experiments.sparse_data import erasure_warning
-from cbmlib.kit.models.weights import find_weights, weights_digest
+from cbmlib.kit.models import similarity
+from cbmlib.kit.models.weights import NAME_ENCODER, find_weights, weights_digest
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.store.sources import regime_inputs
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.clock import until
 from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.files import atomic_write, digest_of
 
 Found = TypeVar("Found")
 
@@ -46,12 +47,23 @@ def run_title(condition: Condition, seed: int) -> str:
 class Inputs:
     """Prepares each input when it is first asked for, and remembers one that could not be had."""
 
-    def __init__(self, request: Request, remote_gpu: bool | None = None) -> None:
+    def __init__(
+        self, request: Request, begun_keys: Callable[[], set[str]] = set, remote_gpu: bool | None = None
+    ) -> None:
         """`remote_gpu` says whether a cluster's nodes have one; None means this machine."""
-        self.request, self.remote_gpu = request, remote_gpu
-        self.bases: dict[Condition, Basis] = {}
+        self.request, self._begun_keys, self.remote_gpu = request, begun_keys, remote_gpu
+        self.hashes: dict[Condition, Hashes] = {}
         self._jobs: dict[Condition, dict[int, Job]] = {}
         self._found: dict[object, Any] = {}
+
+    def serve(self, request: Request) -> None:
+        """Keep the data that is read, and look again for what could not be had."""
+        self.request = request
+        self._found = {name: found for name, found in self._found.items() if not isinstance(found, UserError)}
+        for jobs in self._jobs.values():
+            jobs |= {
+                seed: job.model_copy(update={"deadline": request.deadline}) for seed, job in jobs.items()
+            }
 
     def dataset(self, condition: Condition) -> Dataset | DetectionSet:
         def prepare() -> Dataset | DetectionSet:
@@ -88,31 +100,20 @@ class Inputs:
             weights = self._weights(condition)
             self._once(("loads", recipe.model, recipe.side, weights), lambda: check_weights(recipe, weights))
 
-    def forget_errors(self) -> None:
-        """Look again for what could not be had: the user may have supplied it."""
-        for name in [name for name, found in self._found.items() if isinstance(found, UserError)]:
-            del self._found[name]
-
-    def share_with(self, other: "Inputs") -> None:
-        self._found = other._found
-
     def device(self, condition: Condition) -> str:
         has_gpu = torch.cuda.is_available() if self.remote_gpu is None else self.remote_gpu
         if condition.resources.device == "cuda" and not has_gpu:
             raise UserError("device is cuda, but no CUDA GPU was found; set device=auto")
         return "cuda" if has_gpu and condition.resources.device != "cpu" else "cpu"
 
-    def precision(self, condition: Condition) -> Literal["fp32", "bf16"]:
+    def precision(self, condition: Condition) -> str:
         if condition.resources.precision != "auto":
             return condition.resources.precision
         if self.device(condition) == "cuda" and (self.remote_gpu or supports_bf16()):
             return "bf16"
         return "fp32"
 
-    def jobs(self, condition: Condition) -> list[Job]:
-        return list(self.jobs_by_seed(condition).values())
-
-    def jobs_by_seed(self, condition: Condition) -> dict[int, Job]:
+    def jobs(self, condition: Condition) -> dict[int, Job]:
         if condition not in self._jobs:
             self._jobs[condition] = self._make_jobs(condition)
         return self._jobs[condition]
@@ -137,16 +138,19 @@ class Inputs:
         for regime in condition.regimes:
             if source := REGISTRY[regime.name].similarity_source(regime.options):
                 with until(request.deadline):
-                    matrix, inputs["similarity"] = similarity_file(
+                    matrix, inputs["similarity"] = _similarity_file(
                         source, condition, dataset, request.weights_home
                     )
-                check_similarity(matrix, condition, request)
-        basis = Basis(self.precision(condition), {"data": dataset.fingerprint} | inputs)
-        self.bases[condition] = basis
+                _check_similarity(matrix, condition, request)
+        self.hashes[condition] = inputs = {"data": dataset.fingerprint} | inputs
+        precisions = [self.precision(condition), *(PRECISIONS if condition.any_precision else ())]
+        begun = self._begun_keys()
         curves = request.profile_folder / "tensorboard"
         jobs = {}
-        for seed in condition.seeds or request.seeds:
-            run, title = run_of(condition, seed, basis), run_title(condition, seed)
+        for seed in condition.seeds:
+            # A run that was begun in another precision, as on another GPU, goes on.
+            runs = [run_of(condition, seed, precision, inputs) for precision in precisions]
+            run, title = next((run for run in runs if run.key in begun), runs[0]), run_title(condition, seed)
             jobs[seed] = Job(
                 run=run,
                 title=title,
@@ -177,6 +181,54 @@ class Inputs:
         if isinstance(found, UserError):
             raise found
         return cast(Found, found)
+
+
+def _similarity_file(
+    source: str, condition: Condition, dataset: Dataset | DetectionSet, data: Path
+) -> tuple[Path, str]:
+    """Return LSCL's matrix of class similarities as a file in the cache, and the identity of its source."""
+    recipe = condition.recipe
+    if source == "file":
+        if condition.resources.similarity_file is None:
+            raise UserError("lscl.similarity is 'file'; set similarity_file to your matrix")
+        matrix = similarity.from_file(
+            Path(condition.resources.similarity_file),
+            len(dataset.classes),
+            condition.resources.encoding,
+            dataset.classes,
+        )
+        identity = digest_of(matrix.tolist())
+    elif source == "names":
+        encoder = find_weights(NAME_ENCODER, data)
+        identity = digest_of([weights_digest(encoder), [name.lower() for name in dataset.class_names]])
+    else:
+        # Holding validation data out leaves the same training samples as scoring on it.
+        split = "validation" if recipe.hold_out_validation else recipe.evaluate_on
+        identity = digest_of([source, recipe.train_images, split])
+    path = dataset.folder / f"similarity-{identity}.npy"
+    if not path.exists():
+        if source == "names":
+            matrix = similarity.of_names(dataset.class_names, encoder)
+        elif source == "class_means":
+            matrix = similarity.of_class_means(condition.kind.class_means(dataset, recipe))
+        with atomic_write(path) as file:
+            np.save(file, matrix)
+    return path, identity
+
+
+def _check_similarity(matrix: Path, condition: Condition, request: Request) -> None:
+    """LSCL is known to do nothing only once the classes have been compared."""
+    likeness = np.load(matrix)
+    np.fill_diagonal(likeness, 0)
+    if likeness.max() > 0:
+        return
+    problem = f"{condition.arm.label} does not act: no class of {condition.dataset.label} is like another"
+    on_own_data = condition.dataset.path and request.profile.name != "smoke"
+    if on_own_data or condition.resources.similarity_file:
+        raise UserError(
+            f"{problem}. Set similarity_file to a matrix in which some are, or remove it from REGIMES"
+        )
+    say(f"warning: {problem}")
 
 
 def _stored_form(condition: Condition) -> object:

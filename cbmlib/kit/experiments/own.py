@@ -1,161 +1,208 @@
-"""A user's own experiment, arms and claims, from the sections of those names in a params file."""
+"""Experiments, arms and claims that a user has written in YAML, in a params file or a copy of `params/`."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from cbmlib.kit.experiments.outputs import share_a_file
-from cbmlib.kit.experiments.params import (
-    Arm,
-    Claim,
-    Experiment,
-    Tree,
-    check_tree,
-    load_arms,
-    load_experiments,
-    load_named,
-    parse_named,
-)
-from cbmlib.kit.regimes import load_regime_file
+from pydantic import NonNegativeInt
+
+from cbmlib.kit.experiments.arms import affects, arm_name, known_arms, multiplied, named_arm, sweep
+from cbmlib.kit.experiments.experiment import NOT_THE_PAPERS, Case, Claim, Experiment
+from cbmlib.kit.experiments.params import Arm, Tree, check_tree, load_arms, merged, parse_named, read_params
 from cbmlib.kit.support.errors import UserError, unknown
-from cbmlib.kit.support.project import kit_names
+from cbmlib.kit.support.project import file_stems, kit_names, project_folder
+from cbmlib.kit.support.settings import Settings
+
+
+class _Sweep(Settings):
+    setting: str
+    label: str
+    values: tuple[Any, ...]
+    set: Tree = {}
+
+
+class _Case(Settings):
+    label: str
+    model: str
+    dataset: str
+    arms: tuple[str, ...]  # The last has an aim to meet.
+    against: str
+    metric: str = "accuracy"
+    margin: float | None = None
+    profiles: tuple[str, ...] = ()
+
+
+class _Experiment(Settings):
+    name: str
+    title: str = ""
+    models: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
+    arms: tuple[str, ...] = ()
+    cases: tuple[_Case, ...] = ()
+    seeds: tuple[NonNegativeInt, ...] = ()
+    keep_models: bool = False
+    sweep: _Sweep | None = None
+    search: dict[str, tuple[int | float, ...]] = {}
+    metrics: tuple[str, ...] = ()
+    note: str = ""
+    profiles: tuple[str, ...] = ()
+
+
+class _Claim(Settings):
+    name: str
+    text: str
+    pairs: tuple[tuple[str, str], ...]
+    experiments: tuple[str, ...] = ()
+    leave_out: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
+    metric: str | None = None
+    finding: str = ""
 
 
 @dataclass(frozen=True)
 class Own:
     experiment: Experiment | None = None
     arms: dict[str, Arm] = field(default_factory=dict)
-    claims: dict[str, Claim] = field(default_factory=dict)
-
-    def all_experiments(self) -> dict[str, Experiment]:
-        experiments = load_experiments()
-        if self.experiment:
-            experiments[self.experiment.name] = self.experiment
-        return experiments
-
-    def all_claims(self) -> dict[str, Claim]:
-        return load_named(Claim, "claims") | self.claims
+    claims: list[tuple[str, Claim]] = field(default_factory=list)  # each with the name of its experiment
 
 
 def take_own(values: Tree, path: Path, files: dict[str, Path], output: Path) -> Own:
-    """Remove the three sections from `values` and return them, with every name in lower case.
+    """Remove the sections `arms`, `experiment` and `claims` from `values`, and return them.
 
     Regime files lie beside `path`, and are noted in `files`. `output` is where the tables will go.
     """
     arms = _arms(values.pop("arms", None) or {}, path, files)
-    section = values.pop("experiment", None)
-    experiment = None if section is None else _experiment(section, path, files, arms)
-    claims = _claims(values.pop("claims", None) or {}, path, files, experiment)
-    _refuse_the_kits_names("arm", arms, load_arms(), path)
-    _refuse_the_kits_names("claim", claims, load_named(Claim, "claims"), path)
+    experiment, names = None, {name: name for name in _kits_names()}
+    if (section := values.pop("experiment", None)) is not None:
+        (parsed,) = parse_named(_Experiment, {path.stem: section}, str(path)).values()
+        written = re.sub(r"[^\w -]+", "_", parsed.name.strip().lower())
+        names[written] = _free_name(written, output)
+        usual = Experiment(names[written], path.stem, arms=("conventional", *arms), is_own=True)
+        if parsed.sweep:  # Whoever sees scores for several values will choose among them.
+            usual = replace(usual, settings={"evaluate_on": "validation"})
+        experiment = _laid_over(usual, parsed, path, files, arms)
+    claims = []
+    for claim in parse_named(_Claim, values.pop("claims", None) or {}, str(path)).values():
+        if not claim.experiments and not experiment:
+            raise UserError(f"{path}, {claim.name}: name its `experiments`, such as [table2]")
+        for name in _lower(claim.experiments) or [written]:
+            if name not in names:
+                raise unknown("experiment", name, names, f"{path}, {claim.name}")
+            made = _claim(claim, path, files)
+            claims.append((names[name], replace(made, ours=True, finding=claim.finding or made.text)))
+    return Own(experiment, arms, claims)
 
-    own = Own(experiment, arms, claims)
-    if experiment:
-        own = _renamed(own, experiment, _free_name(experiment.name, output))
-    experiments = own.all_experiments()
-    for claim in own.claims.values():
-        for name in claim.experiments:
-            if name not in experiments:
-                raise unknown("experiment", name, experiments, f"{path}, {claim.name}")
-    return own
+
+def copied_experiments() -> dict[str, _Experiment]:
+    """Return the entries of the user's `params/experiments.yaml`, which `cbm copy` gave up to 0.3."""
+    path = project_folder() / "params/experiments.yaml"
+    return parse_named(_Experiment, read_params(path), str(path)) if path.is_file() else {}
 
 
-def arm_name(item: str, folder: Path, files: dict[str, Path]) -> str:
-    """Return `item` with each .py file replaced by its regime's name, and note the file in `files`."""
-    names = []
-    for part in map(str.strip, item.split("+")):
-        if part.lower().endswith(".py"):
-            path = folder / Path(part).expanduser()
-            name = load_regime_file(path)
-            files[name] = path
-            names.append(name)
-        else:
-            names.append(part.lower())
-    return "+".join(names)
+def with_copied_params(experiment: Experiment) -> Experiment:
+    """Lay the user's `params/experiments.yaml` and `params/claims.yaml` over a notebook's experiment."""
+    entries, path = copied_experiments(), project_folder() / "params/claims.yaml"
+    if experiment.name in entries:
+        added = [arm for arm in experiment.arms if isinstance(arm, Arm) and not arm.swept_from]
+        experiment = _laid_over(experiment, entries[experiment.name], path, {}, {})
+        experiment = replace(experiment, arms=[*experiment.arms, *added])
+    if search := entries.get(f"{experiment.name}_search"):
+        experiment = replace(experiment, search=search.search)
+    claims = {claim.part_of or claim.text: claim for claim in experiment.claims}
+    for entry in parse_named(_Claim, read_params(path) if path.is_file() else {}, str(path)).values():
+        if experiment.name in entry.experiments:
+            claim = _claim(entry, path, {})
+            claims[claim.text] = claim
+    return replace(experiment, claims=list(claims.values()))
 
 
 def _arms(section: object, path: Path, files: dict[str, Path]) -> dict[str, Arm]:
-    if isinstance(section, dict):
-        section = {name: _with_defaults(arm, label=str(name)) for name, arm in section.items()}
     arms = {}
     for written, arm in parse_named(Arm, section, str(path)).items():
         name = written.strip().lower()
-        if name in arms:
-            raise UserError(f"{path}: two arms are called '{name}' but for letter case; rename one")
+        if name in load_arms():
+            raise UserError(f"{path}: the arm '{name}' is one of the kit's; give yours another name")
         changes: Tree = {"name": name}
-        changes["regimes"] = tuple(arm_name(regime, path.parent, files) for regime in arm.regimes)
+        changes["regimes"] = tuple(arm_name(regime, files, path.parent) for regime in arm.regimes)
         if "baseline" in arm.model_fields_set:
-            changes["baseline"] = arm_name(arm.baseline, path.parent, files)
+            changes["baseline"] = arm_name(arm.baseline, files, path.parent)
         check_tree(arm.set, f"{path}, {written}")
         arms[name] = arm.model_copy(update=changes)
     return arms
 
 
-def _experiment(section: object, path: Path, files: dict[str, Path], arms: dict[str, Arm]) -> Experiment:
-    section = _with_defaults(section, title=path.stem, models=["resnet18"])
-    experiment = parse_named(Experiment, {path.stem: section}, str(path))[path.stem]
-    if not experiment.metrics:
-        raise UserError(f"{path}: `metrics` is empty; name one, or remove the line")
-    listed = experiment.arms or ("conventional", *arms)
-    changes: Tree = {
-        "name": re.sub(r"[^\w -]+", "_", experiment.name.strip().lower()),
-        "models": _lower(experiment.models),
-        "arms": tuple(arm_name(arm, path.parent, files) for arm in listed),
-    }
-    if "metrics" in experiment.model_fields_set:
-        changes["metrics"] = _lower(experiment.metrics)
-    return experiment.model_copy(update=changes)
+def _laid_over(
+    usual: Experiment, given: _Experiment, path: Path, files: dict[str, Path], own_arms: Mapping[str, Arm]
+) -> Experiment:
+    """Return `usual` with whatever the YAML gives in place of its own."""
+    changes = given.model_dump(exclude_unset=True, exclude={"name", "sweep", "cases", "arms"})
+    for name in changes.keys() & {"models", "metrics"}:
+        changes[name] = _lower(changes[name])
+        if not changes[name]:
+            raise UserError(f"{path}: `{name}` is empty; name one, or remove the line")
+    arms = [arm_name(arm, files, path.parent) for arm in given.arms] or list(usual.arms)
+    experiment = replace(usual, arms=arms, **changes)
+    if given.sweep:
+        known = known_arms(files) | dict(own_arms)
+        listed = [named_arm(arm, known) if isinstance(arm, str) else arm for arm in arms]
+        experiment = replace(experiment, arms=_swept(listed, given.sweep, known))
+    if given.cases:
+        cases = [Case(case.model, case.dataset, case.arms, case.profiles) for case in given.cases]
+        claims = [claim for claim in usual.claims if not claim.aim] + list(map(_aim, given.cases))
+        experiment = replace(experiment, cases=cases, claims=claims)
+    return experiment
 
 
-def _claims(
-    section: object, path: Path, files: dict[str, Path], experiment: Experiment | None
-) -> dict[str, Claim]:
-    if experiment and isinstance(section, dict):
-        section = {name: _with_defaults(c, experiments=[experiment.name]) for name, c in section.items()}
+def _swept(arms: list[Arm], given: _Sweep, known: Mapping[str, Arm]) -> list[Arm]:
+    """A sweep of a regime that no arm uses adds that regime."""
+    setting = given.setting.strip().lower()
+    regime = setting.rpartition(".")[0]
+    if not any(affects(setting, arm) for arm in arms):
+        arms = [*arms, named_arm(regime or "conventional", known)]
+    arms = [
+        arm.model_copy(update={"set": merged([given.set, arm.set])}) if affects(setting, arm) else arm
+        for arm in arms
+    ]
+    affected = [arm for arm in arms if affects(setting, arm)]
+    if [arm.name for arm in affected] != [regime]:
+        return multiplied(arms, {setting: given.values})
+    return [arm for arm in arms if arm.name != regime] + sweep(
+        affected[0], setting, given.values, given.label
+    )
 
-    def arms(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(arm_name(name, path.parent, files) for name in names)
 
-    claims = parse_named(Claim, section, str(path))
-    for name, claim in claims.items():
-        changes = {
-            "experiments": _lower(claim.experiments),
-            "pairs": tuple(arms(pair) for pair in claim.pairs),
-            "leave_out": arms(claim.leave_out),
-            "metric": claim.metric.strip().lower() if claim.metric else None,
-        }
-        claims[name] = claim.model_copy(update=changes)
-    return claims
+def _aim(case: _Case) -> Claim:
+    pairs = [(case.arms[-1], case.against)]
+    return Claim(case.label, pairs, metric=case.metric, datasets=[case.dataset], aim=True, margin=case.margin)
+
+
+def _claim(given: _Claim, path: Path, files: dict[str, Path]) -> Claim:
+    def name(arm: str) -> str:
+        return arm_name(arm, files, path.parent)
+
+    return Claim(
+        given.text.removesuffix(NOT_THE_PAPERS),
+        [(name(first), name(second)) for first, second in given.pairs],
+        metric=given.metric.strip().lower() if given.metric else None,
+        models=given.models,
+        datasets=given.datasets,
+        leave_out=list(map(name, given.leave_out)),
+        ours=given.text.endswith(NOT_THE_PAPERS),
+        finding=given.finding,
+    )
+
+
+def _kits_names() -> set[str]:
+    return {*kit_names("notebooks", ".ipynb"), *copied_experiments(), "all", "claims", "findings"}
 
 
 def _free_name(name: str, output: Path) -> str:
     """Return `name`, or own_`name` if its files would be those of the kit or of another experiment."""
-    kits = {*load_experiments(), *kit_names("notebooks", ".ipynb"), "all", "claims", "findings"}
-    others = {path.stem for path in output.glob("*.ipynb")} - {name}
-    if any(share_a_file(name, other) for other in kits | others):
-        return f"own_{name}"
-    return name
-
-
-def _renamed(own: Own, experiment: Experiment, name: str) -> Own:
-    claims = {}
-    for key, claim in own.claims.items():
-        experiments = tuple(name if named == experiment.name else named for named in claim.experiments)
-        claims[key] = claim.model_copy(update={"experiments": experiments})
-    return Own(experiment.model_copy(update={"name": name}), own.arms, claims)
-
-
-def _refuse_the_kits_names(kind: str, names: Collection[str], kits: Collection[str], path: Path) -> None:
-    for name in names:
-        if name in kits:
-            raise UserError(f"{path}: the {kind} '{name}' is one of the kit's; give yours another name")
-
-
-def _with_defaults(section: object, **defaults: Any) -> object:
-    """What is no section is left as it is, for the parser to refuse."""
-    return defaults | section if isinstance(section, dict) else section
+    others = _kits_names() | ({path.stem for path in output.glob("*.ipynb")} - {name})
+    return f"own_{name}" if any(file_stems(name) & file_stems(other) for other in others) else name
 
 
 def _lower(names: tuple[str, ...]) -> tuple[str, ...]:

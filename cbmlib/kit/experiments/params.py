@@ -32,7 +32,10 @@ class Rule(Settings):
 
 
 class Arm(Settings):
-    """One way of training: regimes, in order, and the settings that define it."""
+    """One way of training: `regimes` (names or .py files) in order, and the settings in `set`.
+
+    It is tested against the arm called `baseline`.
+    """
 
     name: str
     label: str
@@ -40,62 +43,13 @@ class Arm(Settings):
     set: Tree = {}
     baseline: str = "conventional"
     published_as: str | None = None
-    sweep_value: float | None = None
     swept_from: str | None = None  # the arm of which this is one point
     sweep_point: Tree = {}  # its value of each swept setting, by dotted name
 
-
-class Sweep(Settings):
-    setting: str
-    label: str
-    values: tuple[Any, ...]
-    set: Tree = {}
-
-
-class Case(Settings):
-    """One model and data set with arms of its own, of which the last has an aim to meet."""
-
-    label: str
-    model: str
-    dataset: str
-    arms: tuple[str, ...]
-    against: str  # the arm that the aim is measured against
-    metric: str = "accuracy"
-    # How far the mean may fall below that arm's. None asks for an interval above zero.
-    margin: float | None = None
-    profiles: tuple[str, ...] = ()  # the only ones that run it, if any are named
-
-
-class Experiment(Settings):
-    """Every arm on every model and data set, or only as `cases` combine them."""
-
-    name: str
-    title: str
-    models: tuple[str, ...] = ()
-    datasets: tuple[str, ...] = ()
-    arms: tuple[str, ...] = ()
-    cases: tuple[Case, ...] = ()
-    seeds: tuple[NonNegativeInt, ...] = ()  # in place of plan.yaml's, unless the profile has fewer
-    keep_models: bool = False
-    sweep: Sweep | None = None
-    search: dict[str, tuple[int | float, ...]] = {}
-    metrics: tuple[str, ...] = ("accuracy",)
-    note: str = ""
-    profiles: tuple[str, ...] = ()  # the only ones that offer it, if any are named
-
-
-class Claim(Settings):
-    """The first arm of every pair beats the second, for every model and data set of the experiments."""
-
-    name: str
-    text: str
-    experiments: tuple[str, ...]
-    pairs: tuple[tuple[str, str], ...]
-    leave_out: tuple[str, ...] = ()
-    models: tuple[str, ...] = ()  # patterns such as vit*; other models and data say nothing of the claim
-    datasets: tuple[str, ...] = ()
-    metric: str | None = None  # the experiment's first, unless named
-    finding: str = ""  # a few words that put it into the plot of the main findings
+    def __init__(self, name: str, **fields: Any) -> None:
+        if isinstance(regimes := fields.get("regimes"), list):  # A class stands for its name.
+            fields["regimes"] = [getattr(regime, "name", regime) for regime in regimes]
+        super().__init__(**{"name": name, "label": name} | fields)
 
 
 class PlannedSeeds(Settings):
@@ -151,19 +105,13 @@ def _recipes(path: Path, content: bytes) -> tuple[Rule, ...]:
 
 
 def load_arms() -> dict[str, Arm]:
-    arms = load_named(Arm, "arms")
-    for arm in arms.values():
-        check_tree(arm.set, f"{kit_file('params/arms.yaml')}, {arm.name}")
-    return arms
+    path = kit_file("params/arms.yaml")
+    return dict(_arms(path, path.read_bytes()))
 
 
-def load_experiments() -> dict[str, Experiment]:
-    return load_named(Experiment, "experiments")
-
-
-def load_named(kind: type[Section], stem: str) -> dict[str, Section]:
-    path = kit_file(f"params/{stem}.yaml")
-    return parse_named(kind, read_params(path), str(path))
+@lru_cache(maxsize=4)
+def _arms(path: Path, content: bytes) -> dict[str, Arm]:
+    return parse_named(Arm, read_params(path), str(path))
 
 
 def parse_named(kind: type[Section], sections: object, where: str) -> dict[str, Section]:

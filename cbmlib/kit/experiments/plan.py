@@ -1,23 +1,20 @@
 """A command's runs in the order in which they are trained, each with its state and its cost."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from cbmlib.kit.executors.hardware import processor_has_bf16
-from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.condition import Condition, setup_of
 from cbmlib.kit.experiments.cost import Timings, estimate
-from cbmlib.kit.experiments.identity import setup_of
 from cbmlib.kit.experiments.inputs import Inputs, run_title
-from cbmlib.kit.experiments.results import ConditionResult, Results
+from cbmlib.kit.experiments.results import ConditionResult, Results, status_of
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.clock import duration
 from cbmlib.kit.training.checkpoint import checkpoint_history
-
-State = Literal["finished", "running", "paused", "failed", "missing"]
 
 _STARTUP_SECONDS = 5
 
@@ -28,7 +25,7 @@ class PlannedRun:
     seed: int
     inputs: Inputs
     key: str  # empty while its inputs are unknown
-    state: State
+    state: str
     epochs_saved: int  # in a checkpoint
     epochs_left: int  # for this command
     epoch_seconds: float  # 0 where nothing is left
@@ -40,45 +37,42 @@ class PlannedRun:
 
     @property
     def column(self) -> str:
-        return f"{self.condition.model_label}, {self.condition.dataset.label}"
+        return self.condition.column
 
     @property
     def seconds_left(self) -> float:
         return self.epochs_left * self.epoch_seconds
 
 
-def make_plan(
-    experiments: Sequence[tuple[Results, Inputs]], store: Store, records: list[Record]
-) -> list[PlannedRun]:
+def make_plan(results: Results, inputs: Inputs, store: Store, records: list[Record]) -> list[PlannedRun]:
     """Return each run once, those that tell most first.
 
     Begun runs lead. Then the cheapest model and data set; within it the baseline and CBM, seed by
     seed; then the other arms, seed by seed. Runs that seem finished come last, to be checked.
     """
     timings, checkpoints = Timings(records), store.checkpoints()
-    runs: dict[Hashable, PlannedRun] = {}
-    leading: set[Hashable] = set()
-    for results, inputs in experiments:
-        for result in results.conditions:
-            setup = setup_of(result.condition), inputs.precision(result.condition)
-            for run in _planned_runs(result, inputs, timings, checkpoints):
-                runs.setdefault((setup, run.seed), run)
-                if _leads(result.condition):
-                    leading.add((setup, run.seed))
-
+    runs = distinct(
+        run for result in results.conditions for run in _planned_runs(result, inputs, timings, checkpoints)
+    )
     run_seconds = defaultdict(list)
-    for run in runs.values():
-        if run.epochs_left:
-            run_seconds[run.column].append(run.epoch_seconds * run.condition.recipe.epochs)
-    cheapest_first = sorted(run_seconds, key=lambda column: min(run_seconds[column]))
-    ranks = {column: rank for rank, column in enumerate(cheapest_first)}
+    for run in runs:
+        run_seconds[run.column].append(run.epoch_seconds * run.condition.recipe.epochs or math.inf)
 
-    def place(name: Hashable) -> tuple[int, ...]:
-        run = runs[name]
-        is_settled, is_new, is_rival = not run.epochs_left, not run.epochs_saved, name not in leading
-        return is_settled, is_new, ranks.get(run.column, 0), is_rival, run.seed
+    def place(run: PlannedRun) -> tuple[float, ...]:
+        arm = run.condition.arm
+        is_rival = arm.name not in (arm.baseline, "cbm") and arm.published_as != "cbm"
+        column = min(run_seconds[run.column]), list(run_seconds).index(run.column)
+        return not run.epochs_left, not run.epochs_saved, *column, is_rival, run.seed
 
-    return [runs[name] for name in sorted(runs, key=place)]
+    return sorted(runs, key=place)
+
+
+def distinct(runs: Iterable[PlannedRun]) -> list[PlannedRun]:
+    """Arms whose settings come out equal share their runs."""
+    found: dict[Hashable, PlannedRun] = {}
+    for run in runs:
+        found.setdefault((setup_of(run.condition), run.inputs.precision(run.condition), run.seed), run)
+    return list(found.values())
 
 
 def _planned_runs(
@@ -87,21 +81,13 @@ def _planned_runs(
     condition = result.condition
     last_epoch = min(condition.recipe.epochs, inputs.request.until_epoch or condition.recipe.epochs)
     seconds, measured = 0.0, False
-    for seed in result.runs:
-        key, state = result.keys.get(seed, ""), _state(result, seed)
-        saved = left = 0
-        if state != "finished":
-            saved = len(checkpoint_history(checkpoints[key], key)) if key in checkpoints else 0
-            recorded = len(result.paused[seed].history) if seed in result.paused else 0
-            left = 0 if recorded >= last_epoch else max(last_epoch - saved, 0)
+    for seed, record in result.runs.items():
+        key, state = record.run.key if record else "", status_of(record)
+        saved = len(checkpoint_history(checkpoints[key], key)) if key in checkpoints else 0
+        left = 0 if state == "finished" else max(last_epoch - saved, 0)
         if left and not seconds:
             seconds, measured = _epoch_seconds(condition, inputs, timings)
         yield PlannedRun(condition, seed, inputs, key, state, saved, left, seconds, measured)
-
-
-def _leads(condition: Condition) -> bool:
-    arm = condition.arm
-    return arm.name in (arm.baseline, "cbm") or arm.published_as == "cbm"
 
 
 def seconds_left(durations: Iterable[float], workers: int) -> float:
@@ -114,12 +100,14 @@ def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | Non
     states = Counter(run.state for run in plan)
     runs = "1 run" if len(plan) == 1 else f"{len(plan)} runs"
     line = f"Plan: {runs}, {states['finished']} cached, {len(plan) - states['finished']} missing"
-    if states["paused"]:
-        line += f" ({states['paused']} of them paused)"
+    if paused := sum(run.epochs_saved > 0 and run.state == "paused" for run in plan):
+        line += f" ({paused} of them paused)"
+    if lost := states["paused"] - paused:
+        line += f" ({lost} paused without a checkpoint here, and so begun again)"
     waiting = [run for run in plan if run.epochs_left]
     if not waiting:
         return [line]
-    first = waiting[0]
+    first, workers = waiting[0], min(workers, len(waiting))
     device = first.inputs.device(first.condition)
     needed = seconds_left((run.seconds_left for run in waiting), workers)
     if all(run.measured for run in waiting):
@@ -142,12 +130,6 @@ def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | Non
             'This processor has bf16: SET="precision=bf16" makes other runs, 1.4 to 1.7 times as fast.'
         )
     return lines
-
-
-def _state(result: ConditionResult, seed: int) -> State:
-    if record := result.runs[seed]:
-        return "finished" if record.is_finished else "failed"
-    return "paused" if seed in result.paused else "missing"
 
 
 def _epoch_seconds(condition: Condition, inputs: Inputs, timings: Timings) -> tuple[float, bool]:

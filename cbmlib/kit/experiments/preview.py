@@ -1,6 +1,7 @@
 """What each arm does to a training image over the epochs, for the notebooks' pictures."""
 
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,16 +9,15 @@ from torch import Tensor
 
 from cbmlib.kit.data.catalog import is_present
 from cbmlib.kit.experiments.condition import Condition
-from cbmlib.kit.experiments.running import joint_plan
-from cbmlib.kit.experiments.study import Study
+from cbmlib.kit.experiments.running import Runner
 from cbmlib.kit.regimes import Regime, overrides
 from cbmlib.kit.support.clock import OutOfTime
+from cbmlib.kit.training.interface import Task
 from cbmlib.kit.training.rehearsal import start_trial, trying
 
 _COLUMNS, _MOST_ROWS = 6, 12
-_VOLUME_RANGE = (
-    2.5  # A standardised volume is shown from this many deviations below its mean to as many above.
-)
+# A standardised volume is shown from this many deviations below its mean to as many above.
+_VOLUME_RANGE = 2.5
 
 
 class View(NamedTuple):
@@ -26,26 +26,23 @@ class View(NamedTuple):
     applied: dict[str, float]
 
 
-def preview(study: Study) -> dict[str, list[View]]:
+def preview(runner: Runner) -> dict[str, list[View]]:
     """Return a row of views for each arm, on the data that is trained first; none if that cannot be had."""
-    study.prepare_own_data()
-    plan, _ = joint_plan([study])
-    first = plan[0]
-    if not first.epochs_left and not is_present(first.condition.dataset, study.request.data_folder):
+    first = runner.planned_runs()[0]
+    if not first.epochs_left and not is_present(first.condition.dataset, runner.request.data_folder):
         return {}
-    column = [condition for condition in study.design.conditions if condition.pair == first.condition.pair]
-    try:
-        available = [condition for condition in column if study.jobs_of(condition)]
-    except OutOfTime:
-        return {}
-    rows = {condition.arm.label: _views(study, condition) for condition in available[:_MOST_ROWS]}
+    column = [condition for condition in runner.design.conditions if condition.pair == first.condition.pair]
+    rows = {}
+    with suppress(OutOfTime):
+        for condition in column[:_MOST_ROWS]:
+            if jobs := runner.jobs_of(condition):
+                task, dataset = jobs[condition.seeds[0]].task(), runner.inputs.dataset(condition)
+                rows[condition.arm.label] = _views(condition, task, dataset)
     return {label: views for label, views in rows.items() if views}
 
 
-def _views(study: Study, condition: Condition) -> list[View]:
+def _views(condition: Condition, task: Task, dataset: Any) -> list[View]:
     """Return what the untrained model is shown in a few of the epochs."""
-    task = study.inputs.jobs(condition)[0].task()
-    dataset = study.inputs.dataset(condition)
     pixels = condition.kind.examples(dataset, condition.recipe)
     positions = torch.arange(len(pixels))
     views = []

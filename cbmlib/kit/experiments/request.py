@@ -5,18 +5,19 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from cbmlib.kit.experiments.arms import arm_name
 from cbmlib.kit.experiments.named_data import is_a_data_set
-from cbmlib.kit.experiments.own import Own, arm_name, take_own
+from cbmlib.kit.experiments.own import Own, take_own
 from cbmlib.kit.experiments.params import Profile, Tree, check_tree, dotted, load_profile, merged
 from cbmlib.kit.support.errors import UserError, unknown
-from cbmlib.kit.support.project import project_folder
+from cbmlib.kit.support.project import project_folder, users_path
 from cbmlib.kit.support.text import parse_yaml, read_yaml
 
 EXECUTORS = ("local", "slurm")
@@ -35,27 +36,32 @@ class Request:
     models: list[str]
     datasets: list[str]
     regimes: list[str]  # each an arm, a regime, or regimes joined by "+"
-    seeds: list[int]
+    seeds: list[int]  # none: those of the plan
     settings: Tree
     regime_files: dict[str, Path]
     jobs: int | None
     executor: str
     force: bool
+    seconds: float | None = None  # of the time limit
     deadline: float | None = None  # by time.time()
     until_epoch: int | None = None
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     search: bool = False
-    baseline: str | None = None
+    baselines: list[str] = field(default_factory=list)
     keep_models: bool = False
     dry_run: bool = False
-    seeds_named: bool = False
+    fresh: bool = False
+    train: bool = True
     own: Own = field(default_factory=Own)
 
     # The rest is set by the kit, and not by the user.
     data_is_a_set: bool = False  # and not a folder in which data sets are looked for
     is_trial: bool = False  # its runs are the ones that a search tries
     winners: tuple[str, ...] = ()  # after a search, the only points of the sweep that are kept
-    keeps_apart: bool = False  # its tables must not replace committed ones
+
+    @property
+    def seeds_or_usual(self) -> tuple[int, ...]:
+        return tuple(self.seeds) or self.profile.seeds
 
     @property
     def data_folder(self) -> Path:
@@ -79,17 +85,14 @@ class Request:
     def runs_folder(self) -> Path:
         return self.profile_folder / "runs"
 
-    @property
-    def models_folder(self) -> Path:
-        return self.profile_folder / "models"
-
-    @property
-    def output(self) -> Path:
-        """The folder of the tables and plots."""
-        return self.profile_folder / "own" if self.keeps_apart else self.profile_folder
-
     def model_file(self, key: str) -> Path:
-        return self.models_folder / f"{key}.safetensors"
+        return self.profile_folder / "models" / f"{key}.safetensors"
+
+    def with_time_from_now(self) -> "Request":
+        """Under `cbm run`, the limit is the whole command's. A cell that is run again gets it anew."""
+        if self.seconds is None or os.environ.get(CLOCK_STARTED):
+            return self
+        return replace(self, deadline=time.time() + self.seconds)
 
 
 def cache_folder(results: Path) -> Path:
@@ -123,15 +126,16 @@ def make_request(
     until_epoch: str | int | None = None,
     sweep: str | Mapping[str, Iterable[Any]] | None = None,
     search: bool = False,
-    baseline: str | None = None,
+    baseline: Names = None,
     keep_models: bool = False,
     skip_unreadable: bool = False,
     dry_run: bool = False,
+    fresh: bool = False,
+    train: bool = True,
 ) -> Request:
     """Check everything that can be checked without data. An argument outranks the params file."""
-    _check_switches(
-        force=force, search=search, keep_models=keep_models, skip_unreadable=skip_unreadable, dry_run=dry_run
-    )
+    _check_switches(force=force, search=search, keep_models=keep_models, skip_unreadable=skip_unreadable)
+    _check_switches(dry_run=dry_run, fresh=fresh, train=train)
     executor = str(executor or "local").strip().lower()
     if executor not in EXECUTORS:
         raise unknown("executor", executor, EXECUTORS)
@@ -155,13 +159,14 @@ def make_request(
     regime_names = _names("REGIMES", given_or_in_file("regimes", regimes))
     named_seeds = _seeds(_names("SEEDS", given_or_in_file("seeds", seeds)))
     sweep = given_or_in_file("sweep", sweep)
-    baseline = given_or_in_file("baseline", baseline)
-    arms = [arm_name(item, project_folder(), regime_files) for item in regime_names]
+    baselines = _names("BASELINE", given_or_in_file("baseline", baseline))
+    arms = [arm_name(item, regime_files) for item in regime_names]
 
     all_settings = merged([check_tree(from_file, str(params)), check_tree(_typed(settings), "SET")])
     if skip_unreadable:
         all_settings["skip_unreadable"] = True
     started = float(os.environ.get(CLOCK_STARTED) or time.time())
+    seconds = None if _is_blank(hours) else _seconds(hours)
     return Request(
         profile=chosen_profile,
         data=data_path,
@@ -169,20 +174,22 @@ def make_request(
         models=list(dict.fromkeys(name.lower() for name in model_names)),
         datasets=dataset_names,
         regimes=list(dict.fromkeys(arms)),
-        seeds=named_seeds or list(chosen_profile.seeds),
+        seeds=named_seeds,
         settings=all_settings,
         regime_files=regime_files,
         jobs=None if _is_blank(jobs) else _whole_number("JOBS", jobs, 1),
         executor=executor,
         force=force,
-        deadline=None if _is_blank(hours) else started + _seconds(hours),
+        seconds=seconds,
+        deadline=started + seconds if seconds else None,
         until_epoch=None if _is_blank(until_epoch) else _whole_number("UNTIL_EPOCH", until_epoch, 1),
         sweep=_sweep(sweep or {}),
         search=search,
-        baseline=arm_name(str(baseline), project_folder(), regime_files) if baseline else None,
+        baselines=[arm_name(item, regime_files) for item in baselines],
         keep_models=keep_models,
         dry_run=dry_run,
-        seeds_named=bool(named_seeds),
+        fresh=fresh,
+        train=train,
         own=own,
         data_is_a_set=data_path is not None and is_a_data_set(data_path, results_path),
     )
@@ -264,7 +271,7 @@ def _seconds(hours: object) -> float:
 def _path(path: str | Path) -> Path:
     if not isinstance(path, (str, Path)):
         raise UserError(f"DATA, RESULTS and PARAMS each take one path, got {path!r}")
-    return project_folder() / Path(path).expanduser()
+    return users_path(path)
 
 
 def _is_blank(value: object) -> bool:
@@ -276,7 +283,10 @@ def _names(variable: str, value: Names) -> list[str]:
         return []
     if isinstance(value, str) or not isinstance(value, Iterable):
         value = str(value).split(",")
-    items = [str(item).strip() for item in islice(value, MAX_SEEDS + 1)]
+    items = [
+        str(getattr(item, "name", item) if isinstance(item, type) else item).strip()
+        for item in islice(value, MAX_SEEDS + 1)
+    ]
     if len(items) > MAX_SEEDS:
         raise UserError(f"{variable} has more than the limit of {MAX_SEEDS:,} items; give fewer")
     return [item for item in items if item]

@@ -1,7 +1,5 @@
-"""An experiment's conditions joined with their records. Tables and plots are built from this alone."""
+"""How far each of an experiment's runs has got, and where its models are."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,122 +7,61 @@ import numpy as np
 
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.design import Design
+from cbmlib.kit.experiments.request import Request
+from cbmlib.kit.inference.model_file import check_model_file
 from cbmlib.kit.store.record import Record
-from cbmlib.kit.support.errors import raise_problems
-
-Pair = tuple[str, str]
-# Classes count as unequal once the largest has this many times the scored samples of the smallest.
-_UNEQUAL = 1.5
+from cbmlib.kit.support.errors import UserError, raise_problems
 
 
 @dataclass(frozen=True)
 class ConditionResult:
     condition: Condition
-    runs: dict[int, Record | None]  # finished or failed, by seed; None where the run is neither
-    paused: dict[int, Record] = field(default_factory=dict)  # begun, and neither finished nor failed
-    keys: dict[int, str] = field(default_factory=dict)  # empty while the inputs are unknown
+    runs: dict[int, Record | None]  # by seed; None where the run is not begun
     unavailable: str = ""  # which data or weights its missing runs lack, and how to get them
-    sample: Path | None = None  # a file of the user's data, for an example of predicting
 
     @property
     def finished(self) -> dict[int, Record]:
-        return {seed: record for seed, record in self.runs.items() if record and record.error is None}
+        return {seed: record for seed, record in self.runs.items() if record and record.is_finished}
 
     @property
     def errors(self) -> dict[int, str]:
-        return {
-            seed: record.error for seed, record in self.runs.items() if record and record.error is not None
-        }
+        return {seed: record.error for seed, record in self.runs.items() if record and record.error}
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.finished) == len(self.runs)
 
     @property
     def diverged(self) -> bool:
         return any(error.startswith("diverged") for error in self.errors.values())
 
-    @property
-    def status(self) -> str:
-        if self.errors:
-            return "failed"
-        if self.finished:
-            return "complete" if len(self.finished) == len(self.runs) else "partial"
-        return "paused" if self.paused else "missing"
 
-    def values(self, metric: str) -> dict[int, float]:
-        return {seed: r.metrics[metric] for seed, r in self.finished.items() if metric in r.metrics}
-
-    def paused_epoch(self, metric: str) -> int | None:
-        """Return the last scored epoch that all of its paused runs have reached."""
-        return last_common_epoch(self.paused.values(), metric)
-
-    def values_at(self, epoch: int, metric: str) -> dict[int, float]:
-        """Return the score after `epoch`, counted from 1, of each paused or finished run that has one."""
-        values = {}
-        for seed, record in sorted((self.finished | self.paused).items()):
-            if len(record.history) >= epoch and metric in record.history[epoch - 1]:
-                values[seed] = record.history[epoch - 1][metric]
-        return values
-
-
-def has_unequal_classes(record: Record | None) -> bool:
-    if record is None or not record.packed_labels:
-        return False
-    counts = np.unique(record.labels, return_counts=True)[1]
-    # A stratified split leaves equal classes a sample apart.
-    return bool(counts.max() >= _UNEQUAL * counts.min() and counts.max() - counts.min() > 1)
-
-
-def last_common_epoch(records: Iterable[Record], metric: str) -> int | None:
-    """Return the last epoch at which each of `records` was scored, passing over those never scored."""
-    scored = []
-    for record in records:
-        if epochs := {int(entry["epoch"]) for entry in record.history if metric in entry}:
-            scored.append(epochs)
-    return max(set.intersection(*scored), default=None) if scored else None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Results:
     design: Design
     conditions: list[ConditionResult]
-    # Finished runs of these models, data sets and regimes that no condition shows, counted by what differs.
-    left_out: dict[str, int] = field(default_factory=dict)
-    search: "Results | None" = None  # the runs on the validation split that chose these arms
+    left_out: dict[str, int] = field(default_factory=dict)  # finished runs of these arms, by what differs
+    checkpoints: frozenset[str] = frozenset()  # the keys of the runs that can go on where they are
+
+    def __repr__(self) -> str:
+        return f"{len(self.records)} of {sum(len(r.runs) for r in self.conditions)} runs are finished."
 
     @property
     def records(self) -> list[Record]:
+        """The finished runs, arm by arm and seed by seed."""
         return [record for result in self.conditions for record in result.finished.values()]
 
     @property
-    def paused_records(self) -> list[Record]:
-        return [record for result in self.conditions for record in result.paused.values()]
-
-    @property
     def is_begun(self) -> bool:
-        return bool(self.records or self.paused_records)
-
-    @property
-    def metrics(self) -> list[str]:
-        """Return the experiment's metrics; those for two classes only if some run has two."""
-        metrics = list(self.design.experiment.metrics)
-        if any(len(record.classes) == 2 for record in self.records):
-            return metrics
-        return [name for name in metrics if name not in ("sensitivity", "specificity")] or ["accuracy"]
+        return any(record for result in self.conditions for record in result.runs.values())
 
     @property
     def model_files(self) -> list[Path]:
-        """The kept models of the finished runs, arm by arm and seed by seed."""
+        """The kept models of the finished runs."""
         files = [self.design.request.model_file(record.run.key) for record in self.records]
         return [file for file in files if file.is_file()]
 
-    def by_pair(self) -> dict[Pair, dict[str, ConditionResult]]:
-        """Return the conditions by (model, data set), and then by arm."""
-        pairs: dict[Pair, dict[str, ConditionResult]] = defaultdict(dict)
-        for result in self.conditions:
-            pairs[result.condition.pair][result.condition.arm.name] = result
-        return dict(pairs)
-
     def raise_if_failed(self) -> None:
-        if self.design.request.dry_run:
-            return
         failures = []
         for result in self.conditions:
             if not self._merely_loses(result):
@@ -140,4 +77,32 @@ class Results:
         """In a search, a value that diverged is no failure while its arm has another."""
         origin = result.condition.arm.swept_from
         rivals = [other for other in self.conditions if other.condition.arm.swept_from == origin]
-        return self.design.is_search and result.diverged and not all(other.diverged for other in rivals)
+        is_trial = self.design.request.is_trial
+        return is_trial and result.diverged and not all(other.diverged for other in rivals)
+
+
+def status_of(record: Record | None) -> str:
+    if record is None:
+        return "missing"
+    if record.is_finished:
+        return "finished"
+    return "paused" if record.error is None else "failed"
+
+
+def model_fault(request: Request, key: str) -> str:
+    """Say what is wrong with a run's kept model, in words that follow "its model". Empty if nothing is."""
+    path = request.model_file(key)
+    if not path.is_file():
+        return "was not kept"
+    try:
+        check_model_file(path, key)
+    except UserError:
+        return "is damaged, or another run's"
+    return ""
+
+
+def has_unequal_classes(labels: np.ndarray) -> bool:
+    """Say whether the largest class has one and a half times the samples of the smallest."""
+    counts = np.unique(labels, return_counts=True)[1]
+    # A stratified split leaves equal classes a sample apart.
+    return bool(len(counts) and counts.max() >= 1.5 * counts.min() and counts.max() - counts.min() > 1)

@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean
-from typing import get_args
 
 from pydantic import ValidationError
 
-from cbmlib.kit.experiments.plan import PlannedRun, State, seconds_left
+from cbmlib.kit.experiments.plan import PlannedRun, seconds_left
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Frozen, Record
 from cbmlib.kit.support.clock import duration
 from cbmlib.kit.support.files import write_text
 
+_STATES = ("finished", "running", "paused", "failed", "missing")
 _MOST_LISTED = 40
 
 
@@ -35,8 +35,8 @@ class Intent(Frozen):
 
 def intent_of(target: str, plan: Sequence[PlannedRun], workers: int) -> Intent:
     def key(run: PlannedRun) -> str:
-        if run.condition in run.inputs.bases:  # Its data has been read since the plan was made.
-            return run.inputs.jobs_by_seed(run.condition)[run.seed].run.key
+        if run.condition in run.inputs.hashes:  # Its data has been read since the plan was made.
+            return run.inputs.jobs(run.condition)[run.seed].run.key
         return run.key
 
     runs = [
@@ -74,23 +74,25 @@ class _Snapshot:
     """The runs of a store at one moment, by key."""
 
     def __init__(self, store: Store, records: list[Record]) -> None:
-        self.begun = {r.run.key: r for r in records if r.history and not r.is_finished}
-        self.ended = store.records()
-        self.running = store.running()
         self.checkpoints = store.checkpoints()
+        self.begun = {
+            r.run.key: r for r in records if not r.is_finished and r.history and r.run.key in self.checkpoints
+        }
+        self.ended = {r.run.key: r for r in records if r.is_finished or r.error}
+        self.running = store.running()
 
-    def state(self, key: str) -> State:
+    def state(self, key: str) -> str:
         if key in self.ended and self.ended[key].is_finished:
             return "finished"
         if key in self.running:
             return "running"
         if key in self.ended:
             return "failed"
-        return "paused" if key in self.begun else "missing"
+        return "paused" if key in self.checkpoints else "missing"
 
     def target_line(self, intent: Intent) -> str:
         counts = Counter(self.state(run.key) for run in intent.runs)
-        states = ", ".join(f"{counts[name]} {name}" for name in get_args(State))
+        states = ", ".join(f"{counts[name]} {name}" for name in _STATES)
         durations = self._durations_left(intent)
         if not durations:
             return f"{intent.target}: {states}; nothing left"
@@ -101,13 +103,12 @@ class _Snapshot:
         titles = {key: record.run.title for key, record in (self.begun | self.ended).items()}
         for intent in intents:
             titles |= {run.key: run.title for run in intent.runs}
-        keys = {*self.running, *self.begun, *self.ended, *self.checkpoints}
+        keys = {*self.running, *self.ended, *self.checkpoints}
         unfinished = [key for key in keys if self.state(key) != "finished"]
         unfinished.sort(key=lambda key: (self.state(key) != "running", titles.get(key, ""), key))
         lines = []
         for key in unfinished[:_MOST_LISTED]:
-            # A checkpoint that no record explains is paused too.
-            state = "paused" if self.state(key) == "missing" else self.state(key)
+            state = self.state(key)
             detail = self.ended[key].error if state == "failed" else _place(self.begun.get(key), state)
             lines.append(f"  {state:<8}{key[:8]}  {titles.get(key, 'a run with other settings')}: {detail}")
         if len(unfinished) > _MOST_LISTED:
@@ -129,7 +130,7 @@ class _Snapshot:
 
 def _place(record: Record | None, state: str) -> str:
     if record is None:
-        return "no epoch saved yet" if state == "running" else "give its SET, PARAMS or DATA to see how far"
+        return "no epoch saved yet" if state == "running" else "its command goes on with it"
     place = f"epoch {len(record.history)} of {record.run.recipe.epochs}"
     scored = [epoch for epoch in record.history if "accuracy" in epoch]
     if not scored:

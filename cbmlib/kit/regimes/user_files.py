@@ -122,7 +122,7 @@ def _import_regime(path: Path) -> type[Regime]:
     own = [regime for regime in added if regime.__module__ == module.__name__] or added
     if len(own) != 1:
         raise UserError(f"{path}: define exactly one subclass of Regime, with a `name` of its own")
-    if own[0].name in REGISTRY:
+    if own[0].name in REGISTRY and REGISTRY[own[0].name].__module__ != "__main__":  # One in a cell gives way.
         raise UserError(f"{path}: there is a regime '{own[0].name}' already; give yours a `name` of its own")
     return own[0]
 

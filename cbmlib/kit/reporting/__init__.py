@@ -1,1 +1,1 @@
-"""Tables, plots and the report. They read records, and never import a trainer."""
+"""Tables, plots and captions. They take the runs as a DataFrame, and never import a trainer."""

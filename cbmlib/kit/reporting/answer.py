@@ -1,100 +1,179 @@
-"""The plain answer of `compare`: what each arm did on this data, and which model to use."""
+"""The plain answer of `compare`: whether masking helped, and which model to use.
 
-from cbmlib.kit.analysis.comparisons import Comparison, compare
+The test set measures, and never chooses. Validation scores alone pick the arm and its model.
+"""
+
+import math
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cbmlib.kit.analysis.differences import Arm, arms_of, compare, first_run, scores_of
+from cbmlib.kit.analysis.frames import COLUMN
 from cbmlib.kit.analysis.metrics import metric_named
-from cbmlib.kit.analysis.published import Published
-from cbmlib.kit.analysis.scores import first_classified, learnt_nothing, majority_text
-from cbmlib.kit.experiments.request import Request
-from cbmlib.kit.experiments.results import ConditionResult, Results, has_unequal_classes
-from cbmlib.kit.reporting.captions import arms_label, idle_arms, listed
-from cbmlib.kit.reporting.offer import Contestant, offer_lines
+from cbmlib.kit.experiments.condition import Condition
+from cbmlib.kit.experiments.design import Design
+from cbmlib.kit.experiments.results import has_unequal_classes, model_fault
+from cbmlib.kit.reporting.advice import predict_command, python_advice, rerun_command
+from cbmlib.kit.reporting.captions import listed, majority_text, recipe_text
+from cbmlib.kit.support.project import short_path
+
+# Guessing stays within this many standard errors of chance 19 times in 20.
+_LUCKY_ERRORS = 1.645
 
 
-def plain_answer(results: Results) -> str:
-    """Say for each model and data set how each arm did against its baseline, and name the model to use."""
-    paragraphs = [_answer(arms, results) for arms in results.by_pair().values()]
-    return "\n\n".join([*paragraphs, *idle_arms(results)])
+def plain_answer(design: Design, runs: pd.DataFrame, sample: Path | None = None) -> str:
+    """Return a paragraph for each model and data set. `sample` is a file for the example of predicting."""
+    paragraphs = []
+    for pair, column in runs.groupby(COLUMN, sort=False):
+        conditions = {c.arm.name: c for c in design.conditions if c.pair == pair}
+        paragraphs.append("\n".join(_answer(design, conditions, column, sample)))
+    return "\n\n".join(paragraphs)
 
 
-def _answer(arms: dict[str, ConditionResult], results: Results) -> str:
-    request, published = results.design.request, Published(results.design)
-    classified = first_classified(arms.values())
-    metric = results.metrics[0]
-    is_balanced = metric == "accuracy" and has_unequal_classes(classified)
-    if is_balanced:
+def _answer(
+    design: Design, conditions: dict[str, Condition], column: pd.DataFrame, sample: Path | None
+) -> list[str]:
+    finished = column[column.status == "finished"]
+    if finished.empty:
+        return ["No run has finished, so there is no answer yet."]
+    arms, first, metric = arms_of(column), finished.iloc[0], design.experiment.metrics[0]
+    notes = []
+    if metric == "accuracy" and has_unequal_classes(first.labels):
         metric = "balanced_accuracy"
-
-    lines, contestants = [], []
-    for result in arms.values():
-        baseline = arms.get(result.condition.arm.baseline, result)
-        if baseline is result:
-            contestants.append(Contestant(result, metric))
-            continue
-        comparison = compare(result, baseline, metric, published, count_test_set=True)
-        lines.append(_sentence(comparison, result, baseline, request))
-        helps = not _no_verdict(comparison, result, baseline, request) and comparison.outcome > 0
-        contestants.append(Contestant(result, metric, comparison, helps))
-    if not lines:
-        lines.append(f"{arms_label(arms)}: no arm has its baseline here; add conventional to REGIMES.")
-    if is_balanced and classified:
-        lines.append(
-            f"The classes are unequal, so the answer rests on balanced accuracy. {majority_text(classified)}"
+        notes.append(
+            f"The classes are unequal, so this rests on balanced accuracy. {majority_text(first.labels, first.classes)}"
         )
-    if useless := [result.condition.arm.label for result in arms.values() if learnt_nothing(result)]:
-        hint = 'more epochs or SET="class_weights=balanced"' if is_balanced else "more epochs or more data"
-        lines.append(
-            "As far as these samples show, these have learnt nothing that guessing would not give: "
-            f"{listed(useless)}. Try {hint}."
-        )
-    return "\n".join([*lines, *offer_lines(contestants, request)])
-
-
-def _sentence(
-    comparison: Comparison, arm: ConditionResult, baseline: ConditionResult, request: Request
-) -> str:
-    difference, named = comparison.difference, metric_named(comparison.metric)
-    ours, theirs = arm.condition.arm, baseline.condition.arm
-    if difference is None:
-        return f"{comparison.setting}: no answer without finished runs of both {theirs.name} and {ours.name}."
-    split = arm.condition.recipe.evaluate_on
-    against = "conventional training" if theirs.name == "conventional" else theirs.label
-    change = (
-        f"{comparison.setting}: {ours.label} changed {split} {named.phrase} "
-        f"by {difference.mean:+.{named.digits}f} {named.unit} against {against}"
+    if (column.status != "finished").any():
+        notes.append("Some runs are unfinished or have failed, so this may change.")
+    effects = {}
+    for name, arm in arms.items():
+        if baseline := next((arms[other] for other in first_run(arm).baselines if other in arms), None):
+            effects[name] = _effect(arm, baseline, metric)
+    trained = f"Trained: {recipe_text(conditions[first.arm], first.details.get('train_samples'))}"
+    summary = _whether_it_helped(
+        design, {first_run(arms[name]).label: word for name, (word, _) in effects.items()}
     )
-    if comparison.epoch:
-        return f"{change}, {comparison.count}: there is no verdict until the runs finish."
-    if difference.interval is None:
-        cause = "one seed" if difference.n == 1 else "seeds that agree exactly"
-        return f"{change}; with {cause} there is no interval, so add SEEDS before concluding."
-
-    low, high = difference.interval
-    basis = f"95% interval {low:+.{named.digits}f} to {high:+.{named.digits}f}, {difference.n} paired seeds"
-    record = first_classified([arm])
-    if record and comparison.overall:
-        basis += f" and {len(record.labels):,} {split} samples"
-    if comparison.mixes_hardware:
-        basis += ", on mixed hardware"
-    return f"{change} ({basis}): {_no_verdict(comparison, arm, baseline, request) or _verdict(comparison)}."
+    acting = {name: arm for name, arm in arms.items() if not conditions[name].idle}
+    offer, reasons = _offer(design, conditions, acting, metric, sample)
+    return [trained, summary, *offer, "", *(sentence for _, sentence in effects.values()), *notes, *reasons]
 
 
-def _no_verdict(
-    comparison: Comparison, arm: ConditionResult, baseline: ConditionResult, request: Request
-) -> str:
-    """Say why these runs allow no verdict. Empty if they do."""
-    if arm.errors or baseline.errors:
-        return "some runs failed, so there is no verdict"
-    if not request.profile.evidence:
-        return f"the {request.profile.name} profile is too short for a verdict; use PROFILE=cpu or paper"
-    if not comparison.complete:
-        return f"only {comparison.count} have finished, so there is no verdict"
-    if learnt_nothing(arm) and learnt_nothing(baseline):
-        return "these runs cannot tell whether it helps"
-    return ""
+def _effect(arm: Arm, baseline: Arm, metric: str) -> tuple[str, str]:
+    """Return helped, hurt, unclear or unfinished, and a sentence with the figures."""
+    row, named = compare(arm, baseline, metric), metric_named(metric)
+    opening = f"{row['label']} against {row['baseline_label']}"
+    if not row["n"]:
+        return "unfinished", f"{opening}: no pair of runs has finished."
+    # Your next pictures are not these, so the size of the test set counts too.
+    low, high = (
+        (row["low"], row["high"])
+        if math.isnan(row["overall_low"])
+        else (row["overall_low"], row["overall_high"])
+    )
+    interval = (
+        "no interval; add SEEDS"
+        if math.isnan(low)
+        else f"95% interval {low:+.{named.digits}f} to {high:+.{named.digits}f}"
+    )
+    run = first_run(arm)
+    basis = f"{row['n']} paired seed(s) and {len(run.labels):,} {run.settings['evaluate_on']} samples"
+    sentence = f"{opening}: {row['difference']:+.{named.digits}f} {named.unit} of {named.phrase} ({interval}; {basis})."
+    if row["outcome"] == "unfinished":
+        return "unfinished", sentence
+    sign = named.direction * (int(low > 0) - int(high < 0))
+    return {1: "helped", -1: "hurt", 0: "unclear"}[sign], sentence
 
 
-def _verdict(comparison: Comparison) -> str:
-    if comparison.outcome:
-        return "it helps" if comparison.outcome > 0 else "it hurts"
-    verdict = "these runs cannot tell whether it helps"
-    return f"{verdict}. The interval {comparison.limits()}" if comparison.limits() else verdict
+def _whether_it_helped(design: Design, words: dict[str, str]) -> str:
+    profile = design.request.profile
+    if not words:
+        return "Masking: one arm was trained, so nothing is compared; name more in REGIMES."
+    if not profile.evidence:
+        return f"Masking: the {profile.name} profile is too short for a verdict; use PROFILE=cpu or paper."
+    phrases = {
+        "helped": "{} helped",
+        "hurt": "{} hurt",
+        "unclear": "these runs cannot tell whether {} helped",
+    }
+    phrases["unfinished"] = "the runs of {} are unfinished"
+    arms = {
+        word: listed(
+            (label for label in words if words[label] == word), " or " if word == "unclear" else " and "
+        )
+        for word in phrases
+    }
+    return f"Masking: {'; '.join(phrases[word].format(labels) for word, labels in arms.items() if labels)}."
+
+
+def _offer(
+    design: Design, conditions: dict[str, Condition], arms: dict[str, Arm], metric: str, sample: Path | None
+) -> tuple[list[str], list[str]]:
+    """Return the lines that hand a model over, and the reasons for the choice."""
+    request, named = design.request, metric_named(metric)
+    validation = {name: _validation_scores(arm, metric) for name, arm in arms.items()}
+    means = {name: fmean(scores.values()) for name, scores in validation.items() if scores}
+    # Sorting is stable, so a tie goes to the earlier arm, and runs with no validation scores to the first.
+    ranked = sorted(arms, key=lambda name: -named.direction * means[name] if name in means else math.inf)
+    ranking = listed(
+        (f"{first_run(arms[name]).label} {means[name]:.{named.digits}f}" for name in ranked if name in means),
+        "; ",
+    )
+    reasons = [
+        f"Validation scores alone chose the arm and its seed. Mean validation {named.phrase}: {ranking}."
+    ]
+    if not means:
+        reasons = ["These runs have no validation scores, so the first arm's first seed is taken."]
+    for name in ranked:
+        seeds = sorted(arms[name], key=lambda seed: -named.direction * validation[name].get(seed, 0))
+        for run in (arms[name][seed] for seed in seeds if arms[name][seed].status == "finished"):
+            if _guesses_on_validation(run):
+                continue
+            if _guesses_on_the_scored_set(
+                run
+            ):  # To take another in its place would be to choose by that set.
+                return [
+                    f"No model is offered: the one chosen ({run.label}, seed {run.seed}) does no better than guessing."
+                ], reasons
+            if fault := model_fault(request, run.key):
+                command = rerun_command(request, conditions[name], run.key)
+                reasons.append(
+                    f"The model of {run.label}, seed {run.seed}, {fault}. This trains it again:\n    {command}"
+                )
+                continue
+            scores = f"{run.settings['evaluate_on']} {named.phrase} {getattr(run, metric):.{named.digits}f}{'%' * named.in_percent}"
+            offer = [
+                f"Model to use: {short_path(request.model_file(run.key))} ({run.label}, seed {run.seed}), with {scores}.",
+                "This labels one file; give your new files or folders in its place:",
+                f"    {predict_command(request, conditions[name], run.key, sample)}",
+            ]
+            return offer, [*reasons, python_advice(conditions[name])]
+    return [
+        "No model is offered: none is whole and better than guessing. Try more epochs or more data."
+    ], reasons
+
+
+def _validation_scores(arm: Arm, metric: str) -> dict[int, float]:
+    is_scored_there = first_run(arm).settings["evaluate_on"] == "validation"
+    return scores_of(arm, metric if is_scored_there else f"validation_{metric}")
+
+
+def _guesses_on_validation(run: Any) -> bool:
+    if run.settings["evaluate_on"] == "validation":
+        return _guesses_on_the_scored_set(run)
+    classes, samples = len(run.classes), run.details.get("validation_samples", math.inf)
+    lucky = 100 * (1 + _LUCKY_ERRORS * math.sqrt((classes - 1) / samples)) / max(classes, 1) if classes else 0
+    return bool(getattr(run, "validation_balanced_accuracy", math.nan) <= lucky + 1e-6)
+
+
+def _guesses_on_the_scored_set(run: Any) -> bool:
+    """Say whether its answers could reach their score, with luck, if they were dealt out at random."""
+    if not len(run.labels):
+        return False
+    classes, sizes = np.unique(run.labels, return_counts=True)
+    answered = np.bincount(run.predictions, minlength=classes.max() + 1)[classes] / sizes.sum()
+    error = np.sqrt((answered * (1 - answered) / sizes).sum())
+    return bool(run.balanced_accuracy <= 100 * (1 + _LUCKY_ERRORS * error) / len(classes) + 1e-6)

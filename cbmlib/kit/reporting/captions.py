@@ -1,20 +1,23 @@
-"""What every measured figure carries: its protocol (how the runs were made), and its origin (where)."""
+"""What every measured figure carries: how its runs were made, where, and what they lack."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
-from cbmlib.kit.analysis.comparisons import mixes_hardware, pair_label, with_baselines
+import numpy as np
+import pandas as pd
+
+from cbmlib.kit.analysis.differences import arms_of
+from cbmlib.kit.analysis.frames import COLUMN
 from cbmlib.kit.analysis.published import label_of
-from cbmlib.kit.analysis.scores import begun_runs
 from cbmlib.kit.data.catalog import CATALOG
+from cbmlib.kit.data.classes import positive_class
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.params import dotted
-from cbmlib.kit.experiments.results import ConditionResult, Results
-from cbmlib.kit.store.record import Record
+from cbmlib.kit.experiments.results import Results, has_unequal_classes
+from cbmlib.kit.support.project import project_folder
 
 _PRETRAINED_IN_THE_PAPER = ("cvt13", "vit", "yolov5s")
+OPTIMISERS = {"sgd": "SGD", "adamax": "Adamax", "adamw": "AdamW"}
 
 
 def listed(items: Iterable[object], separator: str = ", ") -> str:
@@ -23,8 +26,7 @@ def listed(items: Iterable[object], separator: str = ", ") -> str:
 
 
 def sentences(*parts: str) -> str:
-    """Join the parts that are not empty."""
-    return " ".join(part for part in parts if part)
+    return listed(filter(None, parts), " ")
 
 
 def seeds_text(seeds: Iterable[int]) -> str:
@@ -38,185 +40,167 @@ def seeds_text(seeds: Iterable[int]) -> str:
     return listed(f"{row[0]} to {row[-1]}" if len(row) > 3 else listed(row) for row in rows)
 
 
-def arms_label(arms: dict[str, ConditionResult]) -> str:
-    """Return the model and data set that a group of `Results.by_pair` shares."""
-    return pair_label(next(iter(arms.values())).condition)
+def scored_on(runs: pd.DataFrame) -> str:
+    return listed((settings["evaluate_on"] for settings in runs.settings), " or ")
 
 
-def settings_text(tree: dict[str, Any]) -> str:
-    """Return `tree` as dotted names and values, with file paths left out."""
-    return ", ".join(
-        name if name in ("weights", "similarity_file") else f"{name}={value}"
-        for name, value in dotted(tree).items()
+def recipe_text(condition: Condition, samples: int | None = None) -> str:
+    """Say in one sentence how a condition is trained."""
+    recipe, size = condition.recipe, condition.dataset.size[1]
+    samples = samples or min(filter(None, (recipe.train_images, size)), default=None)
+    shape = (
+        "×".join(map(str, recipe.volume_shape)) + " voxels"
+        if condition.dataset.kind == "volumes"
+        else f"{recipe.side} px"
+    )
+    augmentation = (
+        "no augmentation" if recipe.augmentation == "none" else f"augmentation {recipe.augmentation}"
+    )
+    return (
+        f"{condition.model_label}, {'pretrained' if recipe.pretrained else 'from scratch'}, on "
+        f"{f'{samples:,}' if samples else 'the'} training samples of {condition.dataset.label} at {shape}: "
+        f"{recipe.epochs} epochs of {OPTIMISERS[recipe.optimizer]}, with {augmentation}."
     )
 
 
-def scored_on(results: Results) -> str:
-    return listed((condition.recipe.evaluate_on for condition in results.design.conditions), " or ")
+def protocol(results: Results) -> list[str]:
+    """Return a sentence for each distinct recipe: of the begun runs, or with none of those that are planned."""
+    begun = [result for result in results.conditions if any(result.runs.values())]
+    lines = []
+    for result in begun or results.conditions:
+        details = next((record.details for record in result.finished.values()), {})
+        lines.append(recipe_text(result.condition, details.get("train_samples")))
+    return list(dict.fromkeys(lines))
 
 
-def baselines_text(results: Results) -> str:
-    """Name the baseline; where there are several, each with its arms."""
-    arms_by_baseline = defaultdict(list)
-    for result, baseline in with_baselines(results):
-        arms_by_baseline[baseline.condition.arm.label].append(result.condition.arm.label)
-    if len(arms_by_baseline) < 2:
-        return listed(arms_by_baseline)
-    return "; ".join(f"{baseline} for {listed(arms)}" for baseline, arms in arms_by_baseline.items())
-
-
-def provenance(results: Results) -> str:
-    return sentences(protocol(results), origin(results))
-
-
-def origin(results: Results) -> str:
-    """Give the profile, the seeds and the hardware."""
+def origin(results: Results, runs: pd.DataFrame) -> str:
+    """Give the protocol, the profile, the seeds and the hardware."""
     profile = results.design.request.profile
-    return sentences(
-        f"Profile {profile.name}. {profile.note}",
-        seeds_and_hardware("Measured", results.records),
-        seeds_and_hardware("Paused,", results.paused_records),
-        _hardware_mixes(results),
-    )
+    return sentences(*protocol(results), f"Profile {profile.name}. {profile.note}", seeds_and_hardware(runs))
 
 
-def seeds_and_hardware(opening: str, records: list[Record]) -> str:
-    if not records:
-        return ""
-    seeds = {record.run.seed for record in records}
-    hardware = listed(sorted(record.hardware or "unrecorded hardware" for record in records))
-    precision = listed(record.run.precision for record in records)
-    noun = "seeds" if len(seeds) > 1 else "seed"
-    return f"{opening} with {noun} {seeds_text(seeds)} on {hardware} in {precision}."
-
-
-def protocol(results: Results) -> str:
-    """Say how the runs were made, as far as it bears on what their figures mean."""
+def provenance(results: Results, runs: pd.DataFrame) -> str:
+    """Give all that bears on what a table's figures mean."""
     design = results.design
-    notes = []
-    if results.records:
-        notes.append(f"Trained for {size_text(results.records)}.")
-    if results.paused_records:
-        notes.append(f"Paused after {size_text(results.paused_records)}.")
-    notes += sorted({f"{r.details['protocol']}." for r in results.records if r.details.get("protocol")})
+    counts = listed(
+        f"{count} with {cause}" for cause, count in results.left_out.items() if cause != "other seeds"
+    )
     return sentences(
-        *notes,
-        _refreshed(results),
-        *_left_out_of_the_data(results),
-        *_small_copies(results),
-        _from_scratch(design),
+        origin(results, runs),
+        _mixes(runs),
+        *_about_the_data(design, runs[runs.status == "finished"]),
         *_substitutions(design),
-        *departures(results),
-        *idle_arms(results),
+        *departures(design, runs),
+        design.experiment.note,
+        *what_is_lacking(results, runs),
+        f"Stored runs left out: {counts}." if counts else "",
     )
 
 
-def size_text(records: list[Record]) -> str:
-    """Return, say, "30 epochs on 5,000 training samples". The runs are all finished or all paused."""
-    epochs = _alternatives(sorted(record.run.recipe.epochs for record in records))
-    if not records[0].is_finished:
-        reached = sorted(len(record.history) for record in records)
-        epochs = f"{listed([reached[0], reached[-1]], ' to ')} of {epochs}"
-    counts = sorted(r.details["train_samples"] for r in records if "train_samples" in r.details)
-    text = "1 epoch" if epochs == "1" else f"{epochs} epochs"
-    if counts:
-        text += f" on {_alternatives(counts)} training samples"
-    return text
+def seeds_and_hardware(runs: pd.DataFrame) -> str:
+    parts = []
+    for status, opening in (("finished", "Measured"), ("paused", "Paused,")):
+        if len(some := runs[runs.status == status]):
+            seeds = f"{'seeds' if some.seed.nunique() > 1 else 'seed'} {seeds_text(some.seed)}"
+            hardware = listed(sorted(some.hardware.replace("", "unrecorded hardware")))
+            counts = some.drop_duplicates("key").precision.value_counts().sort_index()
+            mixed = "mixed precisions: " + listed(f"{n} run(s) in {name}" for name, n in counts.items())
+            parts.append(
+                f"{opening} with {seeds} on {hardware} in {mixed if len(counts) > 1 else counts.index[0]}."
+            )
+    return sentences(*parts)
 
 
-def _alternatives(numbers: list[int]) -> str:
-    """Return, say, "10, 30 or 100"."""
-    *others, last = dict.fromkeys(f"{number:,}" for number in numbers)
-    return f"{listed(others)} or {last}" if others else last
+def majority_text(labels: np.ndarray, classes: tuple[str, ...]) -> str:
+    counts = np.bincount(labels)
+    return (
+        f'Always answering "{classes[counts.argmax()]}" scores {100 * counts.max() / counts.sum():.1f}% '
+        f"accuracy and {100 / np.count_nonzero(counts):.1f}% balanced accuracy."
+    )
 
 
-def departures(results: Results) -> list[str]:
+def departures(design: Design, runs: pd.DataFrame) -> list[str]:
     """Say how the request departs from the experiment, and what a sweep's values were scored on."""
-    design = results.design
-    notes = []
-    if design.narrowed:
-        notes.append(f"This is narrowed to some of the experiment's {listed(design.narrowed)}.")
-    given = dotted(design.request.settings)
-    changed = []
-    for name, overriding_arms in design.changed_settings.items():
-        text = settings_text({name: given[name]})
-        changed.append(f"{text} (overridden by {listed(overriding_arms)})" if overriding_arms else text)
+    notes = (
+        [f"This is narrowed to some of the experiment's {listed(design.narrowed)}."]
+        if design.narrowed
+        else []
+    )
+    given, changed = dotted(design.request.settings), []
+    for name, overriding in design.changed_settings.items():
+        text = (
+            name if name in ("weights", "similarity_file", "image_folder") else f"{name}={given[name]}"
+        )  # No paths.
+        changed.append(f"{text} (overridden by {listed(overriding)})" if overriding else text)
     if changed:
-        notes.append(f"Changed settings: {', '.join(changed)}.")
-    return [*notes, *_sweep_notes(results)]
-
-
-def idle_arms(results: Results) -> list[str]:
-    notes = [f"In the arm {c.arm.label}, {c.idle}." for c in _begun_conditions(results) if c.idle]
-    return list(dict.fromkeys(notes))
-
-
-def _begun_conditions(results: Results) -> list[Condition]:
-    return [result.condition for result in results.conditions if begun_runs(result)]
-
-
-def _sweep_notes(results: Results) -> list[str]:
-    swept = [result for result in results.conditions if result.condition.arm.sweep_point]
-    on_test = [result for result in swept if result.condition.recipe.evaluate_on == "test"]
-    if not swept:
-        return []
-    if not on_test:
-        return ["The swept values are scored on validation data; none saw the test set."]
-    if results.design.request.winners:
-        return ["The swept values were chosen on validation data; only the winners meet the test set."]
-    scored_points = {repr(result.condition.arm.sweep_point) for result in on_test if begun_runs(result)}
-    if len(scored_points) > 1:
-        return ["Several values were scored on the test set, so the best one's figure is optimistic."]
-    return []
-
-
-def _refreshed(results: Results) -> str:
-    begun = _begun_conditions(results)
-    refreshed = [condition.arm.label for condition in begun if condition.recipe.refresh_statistics]
-    if not refreshed:
-        return ""
-    which = "" if len(refreshed) == len(begun) else f", for {listed(refreshed)}"
-    return f"Any batch normalisation was measured anew on unmasked training images before scoring{which}."
-
-
-def _left_out_of_the_data(results: Results) -> list[str]:
-    notes = []
-    for result in results.conditions:
-        for record in begun_runs(result).values():
-            left_out = record.details.get("left_out", {})
-            counts = [f"{count:,} {what}" for what, count in left_out.items() if count]
-            if counts:
-                notes.append(f"Left out of {result.condition.dataset.label}: {listed(counts)}.")
-    return list(dict.fromkeys(notes))
-
-
-def _hardware_mixes(results: Results) -> str:
-    mixed = [
-        result.condition.arm.label
-        for result, baseline in with_baselines(results)
-        if mixes_hardware(result, baseline, result.runs)
+        notes.append(f"Changed settings: {listed(changed)}.")
+    swept = runs[runs.swept_from != ""]
+    if len(swept) and scored_on(swept) == "validation":
+        notes.append("The swept values are scored on validation data; none saw the test set.")
+    elif design.request.winners:
+        notes.append("The swept values were chosen on validation data; only the winners meet the test set.")
+    elif swept[swept.status != "missing"].arm.nunique() > 1:
+        notes.append("Several values were scored on the test set, so the best one's figure is optimistic.")
+    begun = set(runs[runs.status != "missing"].arm)
+    return notes + [
+        f"In the arm {c.arm.label}, {c.idle}." for c in design.conditions if c.arm.name in begun and c.idle
     ]
+
+
+def what_is_lacking(results: Results, runs: pd.DataFrame) -> list[str]:
+    runs, notes = runs.drop_duplicates([*COLUMN, "arm", "seed"]), []
+    diverged = runs.error.str.startswith("diverged")
+    if lacking := ((runs.status != "finished") & ~diverged).sum():
+        notes.append(f"{lacking} of {len(runs)} runs are not finished.")
+    if len(paused := runs[runs.status == "paused"]):
+        notes.append("A paused figure is from partway through the full schedule, and gives no verdict.")
+        if lost := len(set(paused.key) - results.checkpoints):
+            notes.append(f"{lost} paused run(s) have no checkpoint here, and would start again.")
+    outcome = ", so it loses" if results.design.request.is_trial else ""
+    notes += [
+        f"{label} diverged (its loss or output was not finite){outcome}." for label in runs[diverged].label
+    ]
+    begun = set(runs[runs.status != "missing"].dataset)
+    for result in results.conditions:
+        entry = result.condition.dataset
+        if result.unavailable:
+            notes.append(result.unavailable.replace(f"{project_folder()}/", "").rstrip(".") + ".")
+        elif entry.kaggle and entry.name not in begun:
+            address = f"https://www.kaggle.com/datasets/{entry.kaggle}"
+            notes.append(f"{entry.label} is not run: download {address} by hand, into data/{entry.name}.")
+    return notes
+
+
+def _mixes(runs: pd.DataFrame) -> str:
+    mixed = []
+    for _, column in runs[runs.hardware != ""].groupby(COLUMN, sort=False):
+        arms = arms_of(column)
+        for run in column.itertuples():
+            others = [arms.get(baseline, {}).get(run.seed, run) for baseline in run.baselines]
+            mixed += [run.label for other in others if other.hardware != run.hardware]
     return f"Paired with a baseline run on other hardware: {listed(mixed, '; ')}." if mixed else ""
 
 
-def _small_copies(results: Results) -> list[str]:
-    """Name the size of a data set that has none of its own, since the profile then chooses it."""
+def _about_the_data(design: Design, finished: pd.DataFrame) -> list[str]:
     notes = []
-    for condition in _begun_conditions(results):
-        dataset = condition.dataset
-        is_own_pictures = dataset.path and dataset.kind == "images"
-        if dataset.kaggle or is_own_pictures:
-            notes.append(f"{dataset.label} is used as a {condition.recipe.side} px copy.")
-    return list(dict.fromkeys(notes))
-
-
-def _from_scratch(design: Design) -> str:
-    models = [
-        condition.model_label
-        for condition in design.conditions
-        if condition.recipe.model in _PRETRAINED_IN_THE_PAPER and not condition.recipe.pretrained
-    ]
-    return f"Trained from scratch, unlike in the paper: {listed(models)}." if models else ""
+    for run in finished.itertuples():
+        if run.details.get("protocol"):
+            notes.append(f"{run.details['protocol']}.")
+        if counts := [
+            f"{count:,} {what}" for what, count in run.details.get("left_out", {}).items() if count
+        ]:
+            notes.append(f"Left out of {run.data_label}: {listed(counts)}.")
+        if has_unequal_classes(run.labels):
+            notes.append(majority_text(run.labels, run.classes))
+        if len(run.classes) == 2 and "sensitivity" in design.experiment.metrics:
+            notes.append(f"Positive class: {run.classes[positive_class(run.classes)]}.")
+    refreshed = [run.label for run in finished.itertuples() if run.settings["refresh_statistics"]]
+    if refreshed:
+        which = "" if len(refreshed) == len(finished) else f", for {listed(refreshed)}"
+        notes.append(
+            f"Any batch normalisation was measured anew on unmasked training images before scoring{which}."
+        )
+    return notes
 
 
 def _substitutions(design: Design) -> list[str]:
@@ -226,16 +210,16 @@ def _substitutions(design: Design) -> list[str]:
     notes, left_out = [], []
     for substitute, originals in design.stands_in_for.items():
         absent = listed(label_of(name) for name in originals if name not in used)
-        if not absent:
-            continue
-        if substitute in papers or substitute not in used:
+        if absent and (substitute in papers or substitute not in used):
             left_out.append(absent)
-        elif substitute in CATALOG:
-            notes.append(f"{label_of(substitute)} stands in for {absent}.")
-        elif used[substitute].recipe.pretrained:
-            notes.append(f"{label_of(substitute)}, pretrained, stands in for {absent}.")
-        else:
-            notes.append(f"{label_of(substitute)} from scratch stands in for {absent}.")
-    if left_out:
+        elif absent:
+            how = "" if substitute in CATALOG or used[substitute].recipe.pretrained else " from scratch"
+            notes.append(f"{label_of(substitute)}{how} stands in for {absent}.")
+    if left_out and not design.on_own_data:
         notes.append(f"Not run here: {listed(left_out)}.")
+    unlike = [
+        c for c in design.conditions if c.recipe.model in _PRETRAINED_IN_THE_PAPER and not c.recipe.pretrained
+    ]
+    if unlike:
+        notes.append(f"Trained from scratch, unlike in the paper: {listed(c.model_label for c in unlike)}.")
     return notes

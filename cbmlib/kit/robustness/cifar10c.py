@@ -8,6 +8,19 @@ from cbmlib.kit.support.errors import UserError
 
 NAME = "CIFAR-10-C"
 SEVERITIES = range(1, 6)
+# Published means are over these. The archive's other four corruptions are for validation.
+BENCHMARK = (
+    *(
+        "gaussian_noise",
+        "shot_noise",
+        "impulse_noise",
+        "defocus_blur",
+        "glass_blur",
+        "motion_blur",
+        "zoom_blur",
+    ),
+    *("snow", "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+)
 _LABELS = "labels.npy"
 _CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
@@ -29,8 +42,8 @@ def check_classes(classes: list[str]) -> None:
         )
 
 
-def shift_name(path: Path, severity: int) -> str:
-    return f"{NAME} {path.stem}, severity {severity}"
+def shift_name(corruption: str, severity: int) -> str:
+    return f"{NAME} {corruption}, severity {severity}"
 
 
 def read_severity(path: Path, severity: int) -> tuple[np.ndarray, np.ndarray]:

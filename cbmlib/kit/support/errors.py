@@ -10,6 +10,8 @@ _MAKE_VARIABLE = re.compile(
     r'(?![\w/])(?:=(?P<value>\w+|"[^"]*"))?(?: \(--[\w-]+\))?'
 )
 _SWITCHES = ("force", "search", "keep_models", "dry_run", "skip_unreadable")
+_PARAMETERS = ("profile", "data", "models", "datasets", "seeds", "settings")  # The rest go into `options`.
+_SETTING = re.compile(r"\b(set|with) ([a-z_.]+=[\w.]*\w)")
 
 
 class UserError(ValueError):
@@ -22,19 +24,20 @@ class UserError(ValueError):
 
 def in_notebook_words(text: str) -> str:
     """Reword advice about Make's variables, such as PROFILE=cpu, for a notebook's parameters."""
-    return _MAKE_VARIABLE.sub(_as_notebook_parameter, text)
+    text = _MAKE_VARIABLE.sub(_as_notebook_parameter, text)
+    return _SETTING.sub(r'\1 `settings = "\2"`', text)
 
 
 def _as_notebook_parameter(variable: re.Match[str]) -> str:
     name = "settings" if variable["name"] == "SET" else variable["name"].lower()
     value = variable["value"]
     if value is None:
-        return f"`{name}`"
+        return f"`{name}`" if name in _PARAMETERS else f'`options["{name}"]`'
     if name in _SWITCHES:
-        return f"`{name} = True`"
-    if value.isdigit() or value.startswith('"'):
-        return f"`{name} = {value}`"
-    return f'`{name} = "{value}"`'
+        value = "True"
+    elif not value.isdigit() and not value.startswith('"'):
+        value = f'"{value}"'
+    return f"`{name} = {value}`" if name in _PARAMETERS else f'`options = {{"{name}": {value}}}`'
 
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UserError:
