@@ -2,6 +2,7 @@ import gc
 import os
 import socket
 
+import matplotlib
 import pytest
 import torch
 from hypothesis import settings
@@ -87,22 +88,25 @@ def no_workers(monkeypatch):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys, no_workers):
+def no_pictures(monkeypatch):
+    """Plots are made, but not rendered, which is most of their time."""
+    monkeypatch.setattr("cbmlib.kit.reporting.saving.save_figure", lambda *_: None)
+    monkeypatch.setattr("cbmlib.kit.report.save_figure", lambda *_: None)
+    monkeypatch.setattr("cbmlib.kit.study.preview", lambda study: {})
+    with matplotlib.rc_context():
+        yield
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys, no_workers, no_pictures):
     """Run `cbm` in `tmp_path` and return what it printed.
 
-    The notebook's cells and the runs stay in this process, which spares their imports. No plot is drawn.
+    The notebook's cells and the runs stay in this process, which spares their imports.
     """
     from cbmlib.kit.cli import headless
+    from cbmlib.kit.report import run_cells
 
-    def execute_notebook(source, executed, parameters, clock_started=None):
-        names = {}
-        for cell in headless._with_parameters(source, parameters).cells:
-            if cell.cell_type == "code":
-                exec(cell.source, names)
-
-    monkeypatch.setattr(headless, "execute_notebook", execute_notebook)
-    monkeypatch.setattr("cbmlib.kit.reporting.exhibits.exhibited_plots", lambda results: [])
-    monkeypatch.setattr("cbmlib.kit.notebooks.preview", lambda study: {})
+    monkeypatch.setattr(headless, "execute_notebook", lambda source, _, flags, *__: run_cells(source, flags))
     monkeypatch.setenv("CBM_HEADLESS", "1")
     monkeypatch.chdir(tmp_path)
 

@@ -1,6 +1,8 @@
+import io
 import os
 import subprocess
 import sys
+import tarfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +11,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cbmlib.kit import Study, make_request
+from cbmlib.kit.analysis.frames import CELL, runs_frame
+from cbmlib.kit.analysis.published import published_for
 from cbmlib.kit.executors.job import execute
-from cbmlib.kit.experiments.study import Study
+from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.notebooks import find_experiment
+from cbmlib.kit.reporting.tables import results_table
 
 ROOT = Path(__file__).parents[1]
 REAL_DATA = os.environ.get("CBM_TEST_DATA")
@@ -19,7 +26,36 @@ ARMS = ["conventional", "cbs", "lscl", "lerac", "efficienttrain", "cbm", "both",
 
 
 def study(folder, name="table2", **arguments):
+    """A regime file that is named alone is its own baseline, so that no other arm joins it."""
+    if str(arguments.get("regimes")).endswith(".py") and "," not in str(arguments["regimes"]):
+        arguments.setdefault("baseline", str(arguments["regimes"]))
     return Study(name, **{"profile": "smoke", "results": folder, "seeds": "0"} | arguments)
+
+
+def design_of(name, profile, **arguments):
+    request = make_request(profile, **arguments)
+    return make_design(find_experiment(name, request) if isinstance(name, str) else name, request)
+
+
+def missing(a_study):
+    finished = a_study.store.finished()
+    return [job for job in jobs_of(a_study) if job.run.key not in finished]
+
+
+def table_of(results):
+    """Return the table that a notebook would save, with the published figures."""
+    runs, metrics = runs_frame(results), results.design.experiment.metrics
+    table = runs.groupby(CELL)[[]].first().join(published_for(runs, metrics[0]))
+    return results_table(runs, table, metrics, "", results.design)
+
+
+def unpacked(commit, folder):
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("the release is not in this clone's history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tape:
+        tape.extractall(folder, filter="data")
+    return folder
 
 
 def jobs_of(a_study):
@@ -30,7 +66,7 @@ def run_here(a_study):
     """Train in this process, which spares the start of a worker."""
     for job in jobs_of(a_study):
         execute(job, a_study.store)
-    return a_study.results()
+    return a_study.results_so_far()
 
 
 def task(folder, arm="conventional", settings=None, name="table2", **arguments):

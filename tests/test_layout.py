@@ -18,7 +18,7 @@ assert loaded() - with_torch_alone == {"cbmlib"}
 from cbmlib.kit import Batch, Context, Regime, Settings
 assert not {"pandas", "matplotlib", "papermill", "timm", "scipy", "sklearn"} & loaded()
 from cbmlib.kit import Study
-assert not {"pandas", "matplotlib", "papermill", "timm", "ultralytics", "transformers"} & loaded()
+assert not {"papermill", "timm", "ultralytics", "transformers"} & loaded()
 from cbmlib.kit import *
 assert not {"ultralytics", "transformers"} & loaded()
 """

@@ -88,7 +88,8 @@ def run_notebooks(profile: str | None = None, **options: Any) -> dict[str, Study
                 "regimes": [*(getattr(arm, "name", arm) for arm in experiment.arms), *own]
             }
     if request.own.experiment:
-        asked[request.own.experiment.name] = options | {"regimes": None, "search": False}
+        whole = {"models": None, "datasets": None} if request.own.experiment.datasets else {}
+        asked[request.own.experiment.name] = options | whole | {"regimes": None, "search": False}
     studies = {}
     for name, given in asked.items():
         try:
@@ -158,7 +159,7 @@ def save_report(studies: dict[str, Study], verdicts: pd.DataFrame, figure: Figur
         f"Paired by seed, with 95% intervals. Blue is better, orange worse, grey undecided. {origin}",
     )
 
-    opening = _opening(first, verdicts, origin, rule)
+    opening = _opening(first, verdicts, origin, rule, folder)
     for ending, is_whole in (("md", False), ("html", True)):
         sections = [_section(study, folder, is_whole) for study in studies.values()]
         text = "\n\n".join([*opening, *filter(None, sections), *_closing(request, studies, folder)]) + "\n"
@@ -178,7 +179,7 @@ def _folder(request: Request, studies: dict[str, Study]) -> Path:
     return request.profile_folder / "own" if is_private else request.profile_folder
 
 
-def _opening(first: Study, verdicts: pd.DataFrame, origin: str, rule: str) -> list[str]:
+def _opening(first: Study, verdicts: pd.DataFrame, origin: str, rule: str, folder: Path) -> list[str]:
     whole = verdicts[verdicts.setting == ""]
     facts = [
         f"The main comparison: {listed(protocol(first.results_so_far()), ' ')} Each table gives its own size.",
@@ -191,7 +192,7 @@ def _opening(first: Study, verdicts: pd.DataFrame, origin: str, rule: str) -> li
     blocks = [
         f"# Does CBM hold? Report of the {first.request.profile.name} profile",
         _INTRODUCTION,
-        "![The main findings](findings.png)",
+        _picture(folder / "findings.png", folder),
         "\n".join(f"- {markdown_prose(fact)}" for fact in facts),
         "## Every verdict",
         verdicts_table(verdicts[is_begun], "", f"A verdict holds at this scale alone. {rule}").markdown(),

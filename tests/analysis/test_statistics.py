@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.power import TTestPower
 
+from cbmlib.kit.analysis.frames import runs_frame
 from cbmlib.kit.analysis.statistics import (
     Difference,
     cochran_q,
@@ -41,9 +42,8 @@ def test_holm_by_hand():
 def test_a_table_offers_holms_correction():
     scores = {"conventional": [60, 61, 62], "cbs": [61, 62.5, 63], "lscl": [60, 63, 62.5]}
     p = [stats.ttest_rel(scores[arm], scores["conventional"]).pvalue for arm in ("cbs", "lscl")]
-    table = tables.tests_table(invented(scores), holm=True)
-    assert table.frame.p_holm[1:3].tolist() == pytest.approx([2 * p[0], p[1]])
-    assert f"p={2 * p[0]:.3f}" in table.rows[1] and "Holm" not in tables.tests_table(invented(scores)).text()
+    table = tables.tests_table(runs_frame(invented(scores)), "accuracy")
+    assert table.numbers.p_holm[:2].tolist() == pytest.approx([2 * p[0], p[1]])
 
 
 @pytest.mark.parametrize("deviation", [0.8, 2, 6])

@@ -14,8 +14,7 @@ import psutil
 import pytest
 
 from cbmlib.kit import UserError
-from cbmlib.kit.reporting.tables import results_table
-from tests.helpers import CBM, ROOT, run_here, study, wait_until
+from tests.helpers import CBM, ROOT, missing, run_here, study, table_of, wait_until
 
 pytestmark = pytest.mark.slow
 SWEEP = {"regimes": "conventional,cbm", "seeds": "0,1", "settings": "epochs=10 device=cpu"}
@@ -30,7 +29,7 @@ FLAGS = [
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    return results_table(run_here(study(tmp_path_factory.mktemp("unbroken"), **SWEEP))).csv()
+    return table_of(run_here(study(tmp_path_factory.mktemp("unbroken"), **SWEEP))).csv()
 
 
 @pytest.fixture
@@ -116,11 +115,11 @@ def test_a_killed_worker_fails_one_run_which_then_resumes(tmp_path, start, unbro
     assert "its worker was killed" in process.communicate()[0] and process.returncode == 1
     assert pd.read_csv(tmp_path / "my results/smoke/table2.csv").failed.sum() == 1
     again = study(tmp_path / "my results", **SWEEP)
-    assert len(again.missing()) == 1 and results_table(run_here(again)).csv() == unbroken
+    assert len(missing(again)) == 1 and table_of(run_here(again)).csv() == unbroken
 
 
 def test_a_diverged_run_shows_as_failed_and_the_others_go_on(tmp_path):
     results = run_here(study(tmp_path, regimes="lerac,conventional", settings="lerac.last_layer_scale=1e30"))
-    assert results_table(results).frame.status.tolist() == ["failed", "complete"]
+    assert table_of(results).numbers.status.tolist() == ["failed", "complete"]
     with pytest.raises(UserError, match="diverged"):
         results.raise_if_failed()

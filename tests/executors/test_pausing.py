@@ -15,7 +15,15 @@ from cbmlib.kit.executors.local import run_locally
 from cbmlib.kit.executors.progress import Expected, Progress
 from cbmlib.kit.experiments.status import saved_intents, status_lines
 from cbmlib.kit.support.clock import OutOfTime, until
-from tests.helpers import CBM, ROOT, jobs_of, run_here, study, untimed, wait_until
+from tests.helpers import (
+    CBM,
+    ROOT,
+    jobs_of,
+    run_here,
+    study,
+    untimed,
+    wait_until,
+)
 
 PAIR = {"regimes": "conventional,cbm"}
 
@@ -24,9 +32,9 @@ PAIR = {"regimes": "conventional,cbm"}
 def test_paused_and_resumed_equals_unbroken(tmp_path):
     unbroken = run_here(study(tmp_path / "unbroken", **PAIR)).records
     paused = study(tmp_path, until_epoch=1, **PAIR)
-    results = paused.run()
-    assert [result.status for result in results.conditions] == ["paused"] * 2 and not paused.store.records()
-    assert [result.values_at(1, "accuracy")[0] for result in results.conditions] == [
+    paused.run()
+    assert paused.runs().status.tolist() == ["paused"] * 2 and not paused.store.records()
+    assert paused.runs(history=True).accuracy.tolist() == [
         record.history[0]["accuracy"] for record in unbroken
     ]
     lines = status_lines(paused.store, saved_intents(paused.store), paused.store.everything())
@@ -39,11 +47,25 @@ def test_paused_and_resumed_equals_unbroken(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_paused_record_needs_no_checkpoint_and_outlives_a_shorter_try(tmp_path):
+def test_a_paused_record_without_its_checkpoint_says_so_and_labels_nothing(tmp_path, capsys):
     further = study(tmp_path, regimes="cbm", until_epoch=2)
     run_here(further)
     shutil.rmtree(further.store.work)
-    assert run_here(study(tmp_path, regimes="cbm", until_epoch=1)).conditions[0].paused_epoch("accuracy") == 2
+    (record,) = further.store.folder.glob("paused/*.json")
+    record.write_text(record.read_text().replace('"hardware":"', '"hardware":"Another '))
+    again = study(tmp_path, regimes="cbm", until_epoch=1)
+    again.plan()
+    assert "1 paused without a checkpoint here" in capsys.readouterr().out
+    run_here(again)
+    (finished,) = run_here(study(tmp_path, regimes="cbm")).records
+    assert "Another" not in finished.hardware
+
+
+@pytest.mark.slow
+def test_a_run_begun_in_one_precision_goes_on_where_another_is_usual(tmp_path):
+    (begun,) = jobs_of(paused := study(tmp_path, regimes="cbm", settings="precision=bf16", until_epoch=1))
+    run_here(paused)
+    assert [job.run.key for job in jobs_of(study(tmp_path, regimes="cbm"))] == [begun.run.key]
 
 
 def test_a_released_checkpoint_shows_as_paused(tmp_path):
@@ -52,8 +74,7 @@ def test_a_released_checkpoint_shows_as_paused(tmp_path):
     checkpoint = first.store.checkpoint(jobs_of(first)[0].run)
     checkpoint.parent.mkdir(parents=True)
     shutil.copy(fixtures / "checkpoint.pt", checkpoint)
-    (result,) = study(tmp_path, params=fixtures / "params.yaml").results_so_far().conditions
-    assert result.status == "paused" and result.paused_epoch("accuracy") == 1
+    assert first.runs()[["status", "epochs_done"]].to_numpy().tolist() == [["paused", 1]]
 
 
 @pytest.mark.slow
@@ -63,7 +84,10 @@ def test_a_time_limit_ends_a_command_within_an_epoch_while_status_watches(tmp_pa
         "    def set_epoch(self, epoch):\n"
         "        time.sleep(600 * (epoch == 2 and self.context.samples == 160))\n"
     )
-    flags, limit = ["--profile=smoke", "--regimes=stall.py", "--seeds=0", "--hours=0.0125"], 45
+    flags, limit = (
+        ["--profile=smoke", "--regimes=stall.py", "--baseline=stall.py", "--seeds=0", "--hours=0.0125"],
+        45,
+    )
     started = time.monotonic()
     process = subprocess.Popen(
         [*CBM, "run", "table2", *flags], cwd=tmp_path, stdout=subprocess.PIPE, text=True

@@ -4,8 +4,7 @@ import subprocess
 
 import pytest
 
-from cbmlib.kit.reporting.tables import results_table
-from tests.helpers import CBM, cbm, run_here, study, wait_until
+from tests.helpers import CBM, cbm, run_here, study, table_of, wait_until
 
 pytestmark = pytest.mark.slurm
 CLUSTER = "partition: test\nminutes: 10\ngpus: 0\ncpus: 1\nmemory_gb: 1\n"
@@ -42,7 +41,7 @@ def test_a_preempted_job_goes_on_from_its_checkpoint(project, tmp_path):
     log = next(project.rglob(f"{jobs[0]}_0_log.out")).read_text()
     assert log.count("Starting with") == 2 and log.count("{'epoch': 1,") == 1
     local = run_here(study(tmp_path / "local", regimes="conventional,cbm", settings="epochs=60"))
-    assert (project / "results/smoke/table2.csv").read_text() == results_table(local).csv()
+    assert (project / "results/smoke/table2.csv").read_text() == table_of(local).csv()
 
 
 def test_a_cancelled_job_is_reported_and_ctrl_c_cancels_the_rest(project):

@@ -2,12 +2,10 @@
 
 import pytest
 
-from cbmlib.kit import make_request
-from cbmlib.kit.experiments.design import make_design
-from cbmlib.kit.experiments.identity import stored_results
+from cbmlib import kit
 from cbmlib.kit.store.record import Record, Run
 from cbmlib.kit.support.settings import Recipe
-from tests.helpers import jobs_of, study, write_classes
+from tests.helpers import design_of, jobs_of, missing, study, write_classes
 
 MINE = """
 from cbmlib.kit.regimes.cbm import CBM
@@ -29,28 +27,24 @@ def test_an_edited_regime_is_another_run_for_the_command_and_the_report(tmp_path
     files = {"mine": tmp_path / "mine.py", "helper": tmp_path / f"aid_{edited}.py"}
     files["mine"].write_text(MINE.format(helper=files["helper"].stem, name=f"own_{edited}"))
     files["helper"].write_text("STRENGTH = 1\n")
-    asked = {"regimes": f"cbm,{files['mine']}"}
+    asked = {"regimes": f"cbm,{files['mine']}", "baseline": "cbm"}
     pretend(study(tmp_path, seeds="0,1", **asked), 10)
     files[edited].write_text(files[edited].read_text() + "STRENGTH = 22\n")
     again = study(tmp_path, **asked)
-    assert [condition.arm.name for condition, _ in again.missing()] == [f"own_{edited}"]
+    assert [job.run.regimes[0].name for job in missing(again)] == [f"own_{edited}"]
     pretend(again, 20)
-    report = stored_results(again.design, again.store.everything())
-    assert (
-        report.conditions[1].values("accuracy") == again.results().conditions[1].values("accuracy") == {0: 20}
-    )
-    assert report.left_out == {"other data, weights or regime files": 2}
+    report = study(tmp_path, train=False, **asked)
+    assert report.runs().accuracy.iloc[-1] == again.runs().accuracy.iloc[-1] == 20
+    assert report.results_so_far().left_out["other data, weights or regime files"] == 2
+    assert set(kit.load_runs(tmp_path, "smoke").query("accuracy == 20").arm) >= {f"own_{edited}"}
     assert len({condition.arm.label for condition in again.design.conditions}) == 2
 
 
 def test_left_out_runs_are_counted_by_what_differs(tmp_path):
     for asked in ({}, {"settings": "epochs=4"}, {"settings": "precision=bf16"}, {"seeds": "5"}):
         pretend(study(tmp_path, regimes="cbm", **asked), 1)
-    assert study(tmp_path).results().left_out == {
-        "another precision": 1,
-        "other seeds": 1,
-        "other settings": 1,
-    }
+    assert study(tmp_path).results_so_far().left_out == {"other seeds": 1}
+    assert study(tmp_path, settings="precision=bf16").results_so_far().left_out == {"another precision": 2}
 
 
 def test_folders_of_one_name_get_a_column_each(tmp_path):
@@ -87,8 +81,8 @@ def test_an_arm_that_cannot_act_is_refused(command):
 
 
 def test_a_narrowed_design_knows_it():
-    assert make_design("table2", make_request("paper")).narrowed == []
-    assert make_design("table2", make_request("paper", regimes="cbm", seeds=0)).narrowed == ["arms", "seeds"]
+    assert design_of("table2", "paper").narrowed == []
+    assert design_of("table2", "paper", regimes="cbm", seeds=0).narrowed == ["arms", "seeds"]
 
 
 def test_a_later_setting_enters_the_key_only_away_from_its_implied_value():
@@ -97,4 +91,4 @@ def test_a_later_setting_enters_the_key_only_away_from_its_implied_value():
 
     released = {name: value for name, value in dict(Recipe()).items() if name not in Recipe.IMPLIED}
     assert len(released) == 22 and run(released).key == run(Recipe(nesterov=False)).key
-    assert run(Recipe(nesterov=True)).key != run(released).key and run(Recipe(nesterov=True)).format == 2
+    assert run(Recipe(nesterov=True)).key != run(released).key

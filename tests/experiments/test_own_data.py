@@ -6,16 +6,15 @@ import subprocess
 
 import pytest
 
-from cbmlib.kit import UserError, load_model, make_request
-from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit import UserError, load_model
 from cbmlib.kit.store.folder import Store
-from tests.helpers import ROOT, picture, write_classes, write_shades
+from tests.helpers import ROOT, design_of, picture, write_classes, write_shades
 
 TINY = ["--regimes=conventional", "--seeds=0", "--set=epochs=1 side=8 width=0.0625"]
 
 
 def trained_on(name, profile="cpu", **asked):
-    conditions = make_design(name, make_request(profile, **asked)).conditions
+    conditions = design_of(name, profile, **asked).conditions
     return {condition.dataset.path or condition.dataset.name for condition in conditions}
 
 
@@ -33,6 +32,11 @@ def test_a_folder_of_data_sets_is_still_looked_in(tmp_path):
     assert trained_on("pspd", data=tmp_path) == {"cifar10"}
     assert trained_on("pspd", data=heritage) == {heritage}
     assert trained_on("table8", data=heritage) == {"architectural_heritage"}
+
+
+def test_a_folder_called_like_a_built_in_set_is_still_the_users(tmp_path):
+    folder = write_classes(tmp_path / "digits", splits=[""])
+    assert trained_on("compare", "demo", data=folder) == trained_on("table2", "demo", data=folder) == {folder}
 
 
 def test_data_that_would_be_ignored_or_written_into_is_refused(command, tmp_path):
@@ -73,7 +77,7 @@ def test_models_are_kept_and_git_stages_nothing(command, tmp_path):
     (tmp_path / "results/cpu/.gitignore").unlink()
     command("run", "table2", "--profile=cpu", "--datasets=digits", *TINY)
     staged = git("add", "--dry-run", "results/cpu/runs").splitlines()
-    assert len(staged) == 1 and "2 finished runs" in command("runs")
+    assert len(staged) == 1 and " patients " in command("runs")
 
 
 @pytest.mark.slow
@@ -93,7 +97,7 @@ def test_renamed_classes_keep_their_runs_and_changed_pictures_do_not(command, tm
 
     picture(0).save(photos / "dog/0.png")
     printed = command(*flags)
-    assert "0 cached" in printed and "1 stored run(s) on photos no longer count" in printed
+    assert "0 cached" in printed and "1 stored run(s) no longer count" in printed
 
 
 @pytest.mark.slow

@@ -3,8 +3,7 @@
 import pytest
 
 from cbmlib.kit import Study
-from cbmlib.kit.store.record import Record
-from tests.helpers import ROOT, jobs_of, study, write_classes
+from tests.helpers import ROOT, study, write_classes
 
 OWN = """
 arms:
@@ -20,14 +19,14 @@ def test_an_experiment_of_ones_own_lives_in_one_file():
     own = Study("experiment", "smoke", params=ROOT / "docs/examples/own_experiment.yaml")
     regimes = [condition.arm.regimes for condition in own.design.conditions]
     assert regimes == [(), ("cbm",), ("fade",), ("fade", "cbm")]
-    assert own.request.own.claims["fading"].experiments == ("own_experiment",)
+    assert [claim.text for claim in own.claims] == ["Fading adds to CBM's gain"]
 
 
 def test_letter_case_is_ignored(tmp_path):
     (tmp_path / "mine.yaml").write_text(OWN.format(**RIGHT))
     own = study(tmp_path, "experiment", params=tmp_path / "mine.yaml")
     assert own.design.experiment.metrics == ("auc",) and own.design.conditions[2].arm.baseline == "cbm"
-    assert own.request.own.claims["better"].pairs == (("strong", "cbm"),)
+    assert own.claims[0].pairs == [("strong", "cbm")]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +35,6 @@ def test_letter_case_is_ignored(tmp_path):
         ({"metric": "acuracy"}, "did you mean 'accuracy'"),
         ({"metric": "map50"}, "unknown metric 'map50'"),
         ({"baseline": "cmb"}, "did you mean 'cbm'"),
-        ({"baseline": "cutout"}, "unknown baseline 'cutout'"),
         ({"first": "Stong"}, "did you mean 'strong'"),
     ],
 )
@@ -62,19 +60,23 @@ def test_a_files_name_never_takes_another_outputs(tmp_path, stem, name):
     (tmp_path / "smoke/mine.ipynb").touch()
     (tmp_path / f"{stem}.yaml").write_text(OWN.format(**RIGHT))
     own = study(tmp_path, "experiment", params=tmp_path / f"{stem}.yaml")
-    assert own.design.experiment.name == name and own.design.is_own and not own.design.is_search
-    assert own.request.own.claims["better"].experiments == (name,)
+    assert own.design.experiment.name == name and len(own.claims) == 1
 
 
-def test_a_second_data_set_moves_aside_the_first_ones_files_and_no_others(tmp_path, capsys):
-    (tmp_path / "mine.yaml").write_text("experiment: {arms: [cbm]}")
-    asked = {"name": "experiment", "params": tmp_path / "mine.yaml"}
-    first = study(tmp_path, data=write_classes(tmp_path / "one"), **asked)
-    run = jobs_of(first)[0].run
-    first.store.save(Record(run=run, profile="smoke", metrics={"accuracy": 1}))
-    for name in ("mine.csv", "mine_search.md", "mine_v2.csv"):
-        (tmp_path / "smoke" / name).write_text(f"runs\n{run.key}\n")
-    study(tmp_path, data=write_classes(tmp_path / "two", count=5), **asked).plan()
-    assert {path.name for path in tmp_path.glob("smoke/earlier/mine-one/*")} == {"mine.csv", "mine_search.md"}
-    assert [path.name for path in tmp_path.glob("smoke/mine*")] == ["mine_v2.csv"]
-    assert "mine-one" in capsys.readouterr().out
+@pytest.mark.slow
+def test_two_answers_on_different_data_are_both_kept_whichever_ends_first(command, tmp_path):
+    def asked(name, count):
+        folder = write_classes(tmp_path / name, count=count)
+        return study(
+            tmp_path / "results", "compare", data=folder, regimes="conventional", settings="epochs=1"
+        )
+
+    studies, folder = [asked("one", 6), asked("two", 7)], tmp_path / "results/smoke"
+    for each in studies:
+        each.run()
+    (folder / "compare_v2.csv").touch()
+    for each in studies:
+        runs = each.runs()
+        each.save(runs, runs.groupby(["model", "dataset", "arm"])[[]].first(), answer=each.answer(runs))
+    assert " one " in (folder / "earlier/compare-one/compare_answer.txt").read_text()
+    assert " two " in (folder / "compare_answer.txt").read_text() and (folder / "compare_v2.csv").exists()

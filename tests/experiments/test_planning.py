@@ -2,17 +2,15 @@
 
 import pytest
 
-from cbmlib.kit import Study, UserError, make_request
+from cbmlib.kit import Case, Experiment, Study, UserError
 from cbmlib.kit.cli import arguments as cli
 from cbmlib.kit.experiments import downloads
-from cbmlib.kit.experiments.design import make_design
-from cbmlib.kit.experiments.params import Experiment
-from cbmlib.kit.experiments.running import joint_plan
-from tests.helpers import run_here, study, write_classes
+from cbmlib.kit.experiments.plan import distinct
+from tests.helpers import design_of, run_here, study, write_classes
 
 
 def order(*studies):
-    return [run.title for run in joint_plan(studies)[0]]
+    return [run.title for run in distinct(run for each in studies for run in each.planned_runs())]
 
 
 def test_the_cheapest_column_and_its_main_claim_come_first(tmp_path):
@@ -53,7 +51,7 @@ def test_the_plan_fixes_the_seeds_of_the_profiles_own_protocol():
 @pytest.mark.slow
 def test_missing_data_costs_only_its_own_cells(command, tmp_path):
     results = study(tmp_path, regimes="cbm", datasets="sport_balls,digits", data=tmp_path).run()
-    assert [result.status for result in results.conditions] == ["missing", "complete"]
+    assert [result.is_complete for result in results.conditions] == [False, True]
     with pytest.raises(UserError, match="kaggle.com"):
         results.raise_if_failed()
 
@@ -95,20 +93,14 @@ def test_fetch_moves_weights_out_of_the_hubs_cache_and_names_what_it_cannot_get(
 
 def test_cases_combine_only_what_they_name(tmp_path):
     cases = [
-        {"label": "a", "model": "resnet18", "dataset": "cifar10", "arms": ["conventional", "cbm"]},
-        {"label": "b", "model": "resnet18", "dataset": "vessels", "arms": ["cutout"], "profiles": ["cpu"]},
+        Case("resnet18", "cifar10", ["conventional", "cbm"]),
+        Case("resnet18", "vessels", ["cutout"], ["cpu"]),
     ]
-    experiment = Experiment(
-        name="x",
-        title="",
-        models=["resnet18"],
-        datasets=["cifar10", "vessels"],
-        cases=[case | {"against": "conventional"} for case in cases],
-        seeds=[7, 8, 9],
-    )
+    arms = ["conventional", "cbm", "cutout"]
+    experiment = Experiment("x", arms=arms, datasets=["cifar10", "vessels"], cases=cases, seeds=[7, 8, 9])
 
     def run(profile, **asked):
-        conditions = make_design(experiment, make_request(profile, **asked)).conditions
+        conditions = design_of(experiment, profile, **asked).conditions
         return [(condition.dataset.name, condition.arm.name, condition.seeds) for condition in conditions]
 
     assert run("smoke") == [("digits", "conventional", (0, 1)), ("digits", "cbm", (0, 1))]
@@ -122,7 +114,7 @@ def test_a_lacking_model_is_trained_again_and_its_record_stays(command, tmp_path
     stored = (tmp_path / f"smoke/runs/{record.run.key}.json").read_bytes()
     again = study(tmp_path, regimes="cbm", keep_models=True)
     again.train_lacking_models({record.run.key})
-    assert [file.stem for file in again.results().model_files] == [record.run.key]
+    assert [file.stem for file in again.results_so_far().model_files] == [record.run.key]
     assert (tmp_path / f"smoke/runs/{record.run.key}.json").read_bytes() == stored
 
 

@@ -1,13 +1,11 @@
 import pytest
 
-from cbmlib.kit.experiments.design import make_design
-from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.support.errors import UserError
-from tests.helpers import jobs_of, study
+from tests.helpers import design_of, jobs_of, study
 
 
 def conditions(name="table2", profile="paper", **arguments):
-    return make_design(name, make_request(profile, **arguments)).conditions
+    return design_of(name, profile, **arguments).conditions
 
 
 @pytest.mark.parametrize(

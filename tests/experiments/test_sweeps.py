@@ -7,22 +7,18 @@ import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
-from cbmlib.kit import UserError, make_request
+from cbmlib.kit import UserError
 from cbmlib.kit.executors.job import execute
-from cbmlib.kit.experiments.design import make_design
-from cbmlib.kit.experiments.params import Experiment
 from cbmlib.kit.experiments.search import winners
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record, pack
-from tests.helpers import ROOT, jobs_of, study
+from tests.helpers import ROOT, design_of, jobs_of, study
 
 FADE = ROOT / "docs/examples/fade.py"
 
 
 def arms(**asked):
-    return {
-        c.arm.name: c.arm.baseline for c in make_design("table2", make_request("smoke", **asked)).conditions
-    }
+    return {c.arm.name: c.arm.baseline for c in design_of("table2", "smoke", **asked).conditions}
 
 
 def test_a_sweep_multiplies_only_the_arms_that_it_affects():
@@ -44,12 +40,10 @@ def test_a_sweep_multiplies_only_the_arms_that_it_affects():
 @pytest.mark.parametrize(
     ("setting", "regimes"), [("lerac.epochs", [(), ("lerac",), ("lerac",)]), ("epochs", [(), ()])]
 )
-def test_an_experiments_sweep_builds_arms_of_the_setting_that_it_names(setting, regimes):
-    sweep = {"setting": setting, "label": "Swept", "values": [2, 4]}
-    experiment = Experiment(
-        name="x", title="", models=["resnet18"], datasets=["digits"], arms=["conventional"], sweep=sweep
-    )
-    conditions = make_design(experiment, make_request("smoke")).conditions
+def test_an_experiments_sweep_builds_arms_of_the_setting_that_it_names(tmp_path, setting, regimes):
+    sweep = f"{{setting: {setting}, label: Swept, values: [2, 4]}}"
+    (tmp_path / "own.yaml").write_text(f"experiment: {{datasets: [digits], sweep: {sweep}}}")
+    conditions = design_of("experiment", "smoke", params=tmp_path / "own.yaml").conditions
     assert [condition.arm.regimes for condition in conditions] == regimes
     assert [condition.settings_in_effect()[setting] for condition in conditions[-2:]] == [2, 4]
 
@@ -80,8 +74,7 @@ def test_a_choice_says_when_values_tie_and_never_takes_an_idle_one(tmp_path):
     tried = study(tmp_path, regimes="cbm", sweep="cbm.max_ratio=0.01,0.3,0.4,0.5")
     for job, accuracy in zip(jobs_of(tried), (99, 50, 70, 70), strict=True):
         tried.store.save(Record(run=job.run, profile="smoke", metrics={"accuracy": accuracy}))
-    (best,) = winners(tried.results())
-    assert best.result.condition.arm.name == "cbm cbm.max_ratio=0.4" and "2 settings tie" in str(best)
+    assert "2 settings tie" in winners(tried.results_so_far())["cbm cbm.max_ratio=0.4"]
 
 
 @pytest.mark.parametrize(("counts", "ratio"), [((9, 1), 0.5), ((5, 5), 0.3)])
@@ -96,9 +89,7 @@ def test_a_choice_rests_on_balanced_accuracy_where_classes_are_unequal(tmp_path,
         }
         packed = {"packed_labels": pack(labels), "packed_predictions": pack(answers)}
         tried.store.save(Record(run=job.run, profile="smoke", metrics=metrics, classes=["a", "b"], **packed))
-    assert [best.result.condition.arm.name for best in winners(tried.results())] == [
-        f"cbm cbm.max_ratio={ratio}"
-    ]
+    assert list(winners(tried.results_so_far())) == [f"cbm cbm.max_ratio={ratio}"]
 
 
 def scored(tmp_path):
@@ -149,7 +140,7 @@ def test_a_search_never_chooses_on_the_test_set(tmp_path):
 
 def test_only_the_papers_figures_sweep_on_the_test_set(tmp_path):
     def splits(name, **asked):
-        return {c.recipe.evaluate_on for c in make_design(name, make_request("smoke", **asked)).conditions}
+        return {c.recipe.evaluate_on for c in design_of(name, "smoke", **asked).conditions}
 
     own = tmp_path / "own.yaml"
     own.write_text(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from cbmlib.kit.reporting.pretraining_plots import reconstructions_figure
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -18,7 +19,6 @@ from cbmlib.kit.models import build_model
 from cbmlib.kit.pretraining.kind import Pretraining
 from cbmlib.kit.pretraining.trainer import Pretrainer, train
 from cbmlib.kit.pretraining.views import Views
-from cbmlib.kit.reporting.pretraining_plots import reconstructions_figure
 from cbmlib.kit.support.errors import UserError
 from tests.helpers import interrupt_after, run_here, study, task, untimed, write_classes
 

@@ -12,7 +12,7 @@ from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.task_kinds import CLASSIFICATION
 from cbmlib.kit.training import rehearsal
-from tests.helpers import ROOT, jobs_of, run_here, study
+from tests.helpers import ROOT, jobs_of, missing, run_here, study
 
 CONTEXT = Context(Recipe(width=0.0625, side=16, label_noise=0.2), 10, 500, (16, 16), torch.device("cpu"))
 HEAD = """\
@@ -192,9 +192,9 @@ def test_what_a_setting_names_is_part_of_the_key(tmp_path, monkeypatch, settings
     assert "has changed while its runs were waiting" in execute(job, first.store)[1]
     write(tmp_path, {read: "1"})
     run_here(first)
-    assert not study(tmp_path / "results", **arguments).missing()
+    assert not missing(study(tmp_path / "results", **arguments))
     write(tmp_path, {read: "22"})
-    assert study(tmp_path / "results", **arguments).missing()
+    assert missing(study(tmp_path / "results", **arguments))
 
 
 @pytest.mark.slow

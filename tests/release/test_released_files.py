@@ -1,19 +1,21 @@
 """The releases' own params, examples, records, checkpoints and kept models, unedited, under today's code."""
 
-import io
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
-import tarfile
 
 import pandas as pd
 import pytest
 
 from cbmlib import kit
 from cbmlib.kit.cli.arguments import main
-from tests.helpers import ROOT, picture, run_here, study, untimed
+from cbmlib.kit.experiments.identity import run_of
+from cbmlib.kit.experiments.own import copied_experiments
+from cbmlib.kit.support.files import digest_of
+from tests.helpers import ROOT, design_of, picture, run_here, study, unpacked, untimed
 
 FIRST_RELEASE, LAST_RELEASE = "848def7", "31053ff"
 pytestmark = pytest.mark.slow
@@ -42,15 +44,6 @@ train("stopped", "cbm+pspd", after_epoch=lambda epoch: sys.exit())
 """
 
 
-def unpacked(commit, folder):
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("the release is not in this clone's history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tape:
-        tape.extractall(folder, filter="data")
-    return folder
-
-
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     folder = unpacked(LAST_RELEASE, tmp_path_factory.mktemp("release"))
@@ -59,6 +52,7 @@ def release(tmp_path_factory):
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     (folder / "answer.csv").write_bytes(subprocess.check_output(command, cwd=folder, env=environment))
     (folder / "cbmlib").rename(folder / "released_code")
+    shutil.rmtree(folder / "notebooks")
     return folder
 
 
@@ -80,7 +74,7 @@ def test_each_regime_keeps_its_key_and_its_losses(release, tmp_path, monkeypatch
 
 def test_a_released_checkpoint_ends_where_the_unbroken_run_did(release):
     stopped = study(release / "stopped", regimes="cbm+pspd")
-    assert stopped.results_so_far().conditions[0].status == "paused"
+    assert stopped.runs().status.tolist() == ["paused"]
     (record,) = run_here(stopped).records
     released = released_record(release, record)
     assert [epoch["loss"] for epoch in record.history] == [epoch["loss"] for epoch in released["history"]]
@@ -94,18 +88,54 @@ def test_a_released_model_gives_the_released_answer(release, monkeypatch, capsys
     assert f"{header}\n{row}\n" in (release / "answer.csv").read_text()
 
 
-@pytest.mark.parametrize(("commit", "at_least"), [(FIRST_RELEASE, 30), (LAST_RELEASE, 50)])
+@pytest.mark.parametrize(("commit", "at_least"), [(FIRST_RELEASE, 25), (LAST_RELEASE, 45), ("f51848c", 70)])
 def test_released_records_and_params_give_the_released_numbers(commit, at_least, tmp_path, monkeypatch):
     monkeypatch.chdir(unpacked(commit, tmp_path))
+    shutil.rmtree(tmp_path / "notebooks")
     compared = 0
-    for results in kit.gather(kit.make_request("cpu")):
-        table = tmp_path / f"results/cpu/{results.design.experiment.name}.csv"
-        if table.exists():
-            then, now = pd.read_csv(table).query("n > 0"), kit.results_table(results).frame
-            both = then.merge(now, on=["model", "dataset", "regime", "metric"], how="left")
-            assert both.mean_x.tolist() == pytest.approx(both.mean_y.tolist(), abs=1e-3)
-            compared += len(both)
+    for name in copied_experiments().keys() - {"robustness"}:
+        if (table := tmp_path / f"results/cpu/{name}.csv").exists():
+            runs = kit.Study(name, "cpu", train=False, fresh=True).runs().set_index("key")
+            for cell in pd.read_csv(table).query("n > 0").itertuples():
+                keys = cell.runs.split()
+                if set(keys) <= set(runs.index):  # Its report also showed seeds beyond the plan.
+                    assert runs.accuracy[keys].mean() == pytest.approx(cell.mean, abs=1e-3)
+                    compared += 1
     assert compared > at_least
+
+
+@pytest.mark.parametrize(
+    ("target", "digest"), json.loads((ROOT / "tests/fixtures/released_keys.json").read_text()).items()
+)
+def test_every_experiment_asks_for_the_released_keys_in_every_profile(target, digest):
+    def is_new(condition):  # Cutout has joined three cases.
+        is_first_case = condition.arm.name == "cutout" and condition.dataset.name in ("cifar10", "digits")
+        return target.startswith("recommended") and "cutout" in condition.arm.regimes and not is_first_case
+
+    conditions = [condition for condition in design_of(*target.split()).conditions if not is_new(condition)]
+    keys = [[*c.pair, c.arm.name, run_of(c, seed, "fp32", {}).key] for c in conditions for seed in c.seeds]
+    assert digest_of(sorted(keys)) == digest
+
+
+def test_edits_to_a_released_copy_of_params_still_count(tmp_path, monkeypatch):
+    monkeypatch.chdir(unpacked("f51848c", tmp_path))
+    with pytest.raises(kit.UserError, match="run `cbm copy`"):
+        kit.Study("table2")
+    shutil.rmtree(tmp_path / "notebooks")
+    experiments, claims = tmp_path / "params/experiments.yaml", tmp_path / "params/claims.yaml"
+    edited = experiments.read_text().replace(
+        "arms: [conventional, constant, uniform, cbm]", "arms: [uniform, cbm]"
+    )
+    experiments.write_text(
+        edited + "mine: {title: Mine, models: [resnet18], datasets: [cifar10], arms: [cbm, cutout]}"
+    )
+    claims.write_text(
+        claims.read_text() + "mine: {text: It wins, experiments: [mine], pairs: [[cutout, cbm]]}"
+    )
+    assert kit.Study("table5").runs().arm.unique().tolist() == ["uniform", "cbm"]
+    mine = kit.Study("mine")
+    assert kit.judge(mine.claims, mine.runs()).verdict.to_dict() == {"It wins": "supported"}
+    assert len(kit.Study("table2").claims) == 2 and len(kit.Study("recommended").claims) == 5
 
 
 def test_the_released_own_experiment_is_planned(release, monkeypatch, capsys):

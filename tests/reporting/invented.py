@@ -1,22 +1,25 @@
-"""Made-up records for the tests of reporting."""
+"""Made-up records, and what the kit makes of them."""
 
 import numpy as np
 
-from cbmlib.kit.experiments.design import make_design
-from cbmlib.kit.experiments.identity import match, stored_results
-from cbmlib.kit.experiments.request import make_request
+from cbmlib import kit
+from cbmlib.kit.analysis.frames import runs_frame
+from cbmlib.kit.experiments.identity import match, run_of
+from cbmlib.kit.reporting.captions import provenance
 from cbmlib.kit.store.folder import Store
-from cbmlib.kit.store.record import PausedRecord, Record, Run, pack
+from cbmlib.kit.store.record import PausedRecord, Record, pack
+from tests.helpers import design_of
 
 AWKWARD = ["a_b & 50%", "<b>", "=1+1", r"[x]|\input{y} $5 #1 ~^ *z*", "crème 猫"]
 
 
-def record(condition, seed, score, data="x", labels=None, **fields):
+def record(condition, seed, score, data="x", labels=None, precision="fp32", **fields):
     """`score` is an accuracy, an array of predictions, a list of epochs' scores (paused) or None (failed)."""
-    run = Run(
-        recipe=condition.recipe, regimes=condition.regimes, seed=seed, precision="fp32", inputs={"data": data}
-    )
-    fields = {"run": run, "profile": "any", "hardware": "CPU"} | fields
+    fields = {
+        "run": run_of(condition, seed, precision, {"data": data}),
+        "profile": "any",
+        "hardware": "CPU",
+    } | fields
     if score is None:
         return Record(error="out of memory", **fields)
     if isinstance(score, list):
@@ -41,12 +44,19 @@ def records_for(design, scores, **fields):
 
 def invented(scores, profile="cpu", name="table2", data="x", labels=None, **request):
     """Return results with `scores` by arm and seed, on the first model and data set."""
-    design = make_design(name, make_request(profile, **request))
-    records = records_for(design, scores, data=data, labels=labels)
-    return match(design, records, {}, lambda _: "fp32") if request else stored_results(design, records)
+    design = design_of(name, profile, **request)
+    return match(design, records_for(design, scores, data=data, labels=labels))
 
 
 def store(folder, scores, profile="cpu", name="table2", **request):
     """Save such records in the results folder `folder`."""
-    for made in records_for(make_design(name, make_request(profile, **request)), scores):
+    for made in records_for(design_of(name, profile, **request), scores):
         Store(folder / profile / "runs").save(made)
+
+
+def verdicts_of(results):
+    return kit.judge(results.design.experiment.claims, runs_frame(results))
+
+
+def caption_of(results):
+    return provenance(results, runs_frame(results))

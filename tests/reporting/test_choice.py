@@ -6,10 +6,8 @@ from statistics import fmean
 import yaml
 
 from cbmlib import RECOMMENDED
-from cbmlib.kit.experiments.design import make_design
-from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.store.folder import Store
-from tests.helpers import ROOT
+from tests.helpers import ROOT, design_of
 
 CANDIDATES = yaml.safe_load((ROOT / "params/candidates.yaml").read_text())
 PAPERS_OPTIONS = {"period": 5, "grid": 4, "saliency": "grey", "replacement": False, "random_count": False}
@@ -50,7 +48,7 @@ def test_the_notebook_shows_the_records_and_the_one_that_passes_is_recommended(c
 
 
 def test_table7_trains_at_the_best_of_the_rates_that_were_tried(committed):
-    recipes = [condition.recipe for condition in make_design("table7", make_request("cpu")).conditions]
+    recipes = [condition.recipe for condition in design_of("table7", "cpu").conditions]
     records = Store(committed.parent / "candidates/cpu/runs").finished().values()
     trials = [r for r in records if r.run.recipe.model == recipes[0].model and not r.run.regimes]
     accuracies = {trial.run.recipe.learning_rate: trial.metrics["accuracy"] for trial in trials}

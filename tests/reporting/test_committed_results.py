@@ -1,75 +1,81 @@
-import json
-import shutil
-from dataclasses import replace
+"""What is committed follows from the committed records, and holds every released number and verdict."""
 
-import nbformat
+import re
+import shutil
+
+import matplotlib
+import pandas as pd
 import pytest
 
-from cbmlib.kit.analysis.gathering import gather
-from cbmlib.kit.experiments.request import make_request
-from cbmlib.kit.reporting.committed import committed as shown_unrun
-from cbmlib.kit.reporting.report import write_report
-from cbmlib.kit.reporting.stored_outputs import refresh_notebook
-from cbmlib.kit.reporting.summary import summary
-from tests.reporting.invented import store
+from cbmlib.kit.report import run_cells
+from tests.helpers import ROOT, unpacked
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
-def test_committed_records_rebuild_the_committed_tables(committed, tmp_path):
-    for profile in ("cpu", "paper"):
-        shutil.copytree(committed.parent / profile / "runs", tmp_path / profile / "runs")
-    shutil.copytree(committed / "robustness", tmp_path / "cpu" / "robustness")
-    request = replace(make_request("cpu"), results=tmp_path, data=tmp_path / "none")
-    page, _ = write_report(request, gather(request))
-    rebuilt = [path for path in (tmp_path / "cpu").iterdir() if path.suffix in (".csv", ".md", ".tex")]
-    assert (tmp_path / "cpu" / "table2.csv") in rebuilt
-    for path in rebuilt:
-        assert path.read_text() == (committed / path.name).read_text(), f"{path.name}: run `make results`"
-    assert page.read_text().count("<img") == page.read_text().count('<img src="data:image/png') > 2
-    if shutil.which("chromium"):
-        width, height = size_on_a_phone(page)
-        assert width == 390 and height < 8000
+@pytest.fixture(scope="module")
+def rebuilt(tmp_path_factory):
+    """The report in an empty results folder, which finds the committed runs by itself."""
+    results = tmp_path_factory.mktemp("results")
+    with matplotlib.rc_context():
+        run_cells(ROOT / "notebooks/report.ipynb", {"profile": "cpu", "results": results})
+    return results / "cpu"
 
 
-def size_on_a_phone(page):
+def test_the_records_rebuild_the_committed_tables(committed, rebuilt):
+    kept = [path for path in committed.iterdir() if path.suffix in (".csv", ".md")]
+    assert committed / "table2.csv" in kept
+    for path in kept:
+        assert path.read_text() == (rebuilt / path.name).read_text(), f"{path.name}: run `make results`"
+    pictures = re.findall(r"\(<?(\w+\.png)>?\)", (committed / "report.md").read_text())
+    assert len(pictures) > 10 and all((committed / name).is_file() for name in pictures)
+
+
+def test_no_released_number_or_verdict_has_moved(rebuilt, tmp_path):
+    released, compared = unpacked("f51848c", tmp_path) / "results/cpu", 0
+    for path in released.glob("*.csv"):
+        then = pd.read_csv(path)
+        if "regime" not in then:
+            continue
+        keys = [
+            name for name in ("model", "dataset", "regime", "baseline", "metric", "shift") if name in then
+        ]
+        then = then.query("n > 0").set_index(keys).select_dtypes("number")
+        now = pd.read_csv(rebuilt / path.name).set_index(keys).loc[then.index]
+        if path.name[:7] in ("figure3", "figure4", "figure5"):  # Their points now have three seeds each.
+            then, now = (frame.query("regime == 'conventional'") for frame in (then, now))
+        # Holm's correction grows with the runs of a table, and a baseline can gain a run to be timed beside.
+        columns = then.columns.drop(["p_holm", "relative_time"], errors="ignore")
+        for column in (name for name in columns if then[name].notna().any()):
+            known = then[column].notna()
+            assert now[column][known].tolist() == pytest.approx(then[column][known].tolist()), (
+                path.name,
+                column,
+            )
+            compared += known.sum()
+    assert compared > 1500
+    then, now = (
+        pd.read_csv(folder / "claims.csv").set_index("Claim").Verdict for folder in (released, rebuilt)
+    )
+    decided = then[then != "not run"]
+    assert now[decided.index].to_dict() == decided.to_dict()
+    aims = [pd.read_csv(folder / "recommended_aims.csv").Verdict.tolist() for folder in (released, rebuilt)]
+    assert aims[0] == aims[1]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")
+def test_the_report_is_one_file_that_fits_a_phone(rebuilt):
     from playwright.sync_api import sync_playwright
 
+    page = (rebuilt / "report.html").read_text()
+    assert page.count("<img") == page.count('<img src="data:image/png') > 10
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         tab = browser.new_page(viewport={"width": 390, "height": 800})
-        tab.goto(page.as_uri())
-        return tab.evaluate("[document.documentElement.scrollWidth, document.documentElement.scrollHeight]")
+        tab.goto((rebuilt / "report.html").as_uri())
+        assert tab.evaluate("document.documentElement.scrollWidth") == 390
 
 
-@pytest.mark.slow
-def test_the_notebooks_summary_is_that_of_the_records(committed):
-    stored = json.loads((committed.parent / "summary.json").read_text())
-    texts = {name: [part for part in parts if "image/png" not in part] for name, parts in stored.items()}
-    assert summary(committed.parent, pictures=False) == texts
-
-
-def test_a_notebook_stores_the_verdict_picture_and_table_that_its_cell_shows(tmp_path, monkeypatch):
-    store(tmp_path, {"conventional": [60, 61, 62], "pspd_soft": [62, 63.1, 64]}, name="pspd")
-    outputs = summary(tmp_path)
-    verdict, picture, table = outputs["pspd"]
-    assert "supported (+2.03 [" in verdict["text/plain"] and "30 epochs" in table["text/markdown"]
-    assert "adds them: " in verdict["text/plain"] and "PSPD hard" in verdict["text/plain"]
-    assert "mAP\\@0.5" in outputs["table3"][1]["text/markdown"]
-    assert 0 < len(picture["image/png"]) < 30_000
-    assert "No run is committed" in outputs["table3"][0]["text/plain"] and len(outputs["table3"]) == 2
-
-    cell = nbformat.v4.new_code_cell('from cbmlib import kit\nkit.committed("pspd")')
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "a.ipynb")
-    refresh_notebook(tmp_path / "a.ipynb", outputs)
-    (stored,) = nbformat.read(tmp_path / "a.ipynb", 4).cells
-
-    (tmp_path / "summary.json").write_text(json.dumps(outputs))
-    monkeypatch.setattr("cbmlib.kit.reporting.committed.SUMMARY", tmp_path / "summary.json")
-    shown = []
-    monkeypatch.setattr("IPython.display.display", lambda output, raw: shown.append(output))
-    shown_unrun("pspd")._ipython_display_()
-    assert [output.data for output in stored.outputs] == shown == [verdict, picture, table]
-
-
-def test_the_committed_results_stay_under_10_mb(committed):
+def test_the_committed_results_stay_small(committed):
     assert 0 < sum(path.stat().st_size for path in committed.rglob("*") if path.is_file()) < 10**7
+    assert len(list(committed.iterdir())) < 75

@@ -6,9 +6,7 @@ import re
 import pandas as pd
 
 from cbmlib.kit.experiments import cost
-from cbmlib.kit.experiments.design import make_design
-from cbmlib.kit.experiments.request import make_request
-from tests.helpers import ROOT
+from tests.helpers import ROOT, design_of
 
 README = (ROOT / "README.md").read_text()
 CODE_AND_LINKS = r"(?s)```.*?```|`.+?`|<img .+?>|\]\(.+?\)"
@@ -64,7 +62,7 @@ def gpu_cost(committed):
     def hours(conditions):
         return sum(cost.estimate(c, "cuda", []).seconds * len(c.seeds) for c in conditions) / 3600
 
-    conditions = make_design("table2", make_request("paper")).conditions
+    conditions = design_of("table2", "paper").conditions
     column = [condition for condition in conditions if condition.pair == ("resnet18", "cifar10")]
     runs = sum(len(condition.seeds) for condition in conditions)
     yield f"{runs} runs, or an estimated {round(hours(conditions), -1):.0f} hours"

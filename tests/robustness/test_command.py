@@ -9,7 +9,6 @@ from PIL import Image
 from scipy import stats
 
 from cbmlib import kit
-from cbmlib.kit.reporting.robustness import robustness_plots
 from cbmlib.kit.robustness import cifar10c, scoring
 from cbmlib.kit.robustness.shifts import SHIFTS
 from cbmlib.kit.support.clock import OutOfTime
@@ -48,10 +47,6 @@ def test_only_a_run_that_lacks_its_model_is_trained_again(command, tmp_path):
     printed = command(*ROBUSTNESS, "--regimes=conventional,cbm", "--seeds=0")
     assert "1 finished run(s) lack their model" in printed
 
-    results = kit.Study("robustness", "smoke", regimes="conventional,cbm", seeds="0").results()
-    (plot,) = robustness_plots(results)
-    assert sum(axis.get_visible() for axis in plot.figure.axes) == 2 * len({s.curve for s in SHIFTS})
-
     damaged = next((tmp_path / "results/smoke/robustness").glob("*.json"))
     damaged.write_text(damaged.read_text()[:-40])
     assert f"{damaged.name} is damaged" in command(*ROBUSTNESS, "--regimes=conventional,cbm", status=1)
@@ -81,9 +76,9 @@ def test_a_time_limit_stops_the_scoring_and_keeps_what_is_scored(no_workers, tmp
         return 0
 
     monkeypatch.setattr(scoring, "_count_right", out_of_time_at_the_second_model)
-    assert len(kit.score_robustness(study()).records) == 1
+    assert kit.score_robustness(study()).accuracy.count() == 1
     assert "The time is up" in capsys.readouterr().out
-    assert len(kit.score_robustness(study()).records) == 2 and len(seen) == 3
+    assert kit.score_robustness(study()).accuracy.count() == 2 and len(seen) == 3
 
 
 def test_every_model_meets_the_same_disturbed_images(command, monkeypatch):
@@ -115,14 +110,16 @@ def test_cifar10c_is_read_by_severity_and_a_wrong_file_is_named(tmp_path):
 
 
 def write_cifar10_and_its_corruption(data, classes):
-    """The "fog" is the test set itself, except that it is all black at the last severity."""
+    """The benchmark's corruptions are the test set itself, but black at the last severity. A spare one is black."""
     write_shades(data / "cifar10", classes, count=12, splits=("train", "test"))
     files = sorted((data / "cifar10/test").glob("*/*.png"))
     for file in (data / "cifar10").rglob("*.png"):
         Image.open(file).resize((32, 32)).save(file)
     images = np.stack([Image.open(file) for file in files])
     (data / "CIFAR-10-C").mkdir()
-    np.save(data / "CIFAR-10-C/fog.npy", np.concatenate([images] * 4 + [0 * images]))
+    for name in cifar10c.BENCHMARK:
+        np.save(data / f"CIFAR-10-C/{name}.npy", np.concatenate([images] * 4 + [0 * images]))
+    np.save(data / "CIFAR-10-C/spatter.npy", np.concatenate([0 * images] * 5))
     np.save(data / "CIFAR-10-C/labels.npy", [classes.index(file.parent.name) for file in files] * 5)
     return (
         *ROBUSTNESS,

@@ -5,18 +5,15 @@ import shutil
 import numpy as np
 import pytest
 
-from cbmlib.kit import make_request
 from cbmlib.kit.cli import rerun
 from cbmlib.kit.executors.job import execute
 from cbmlib.kit.executors.local import worker_environment
-from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.identity import Basis, run_of
-from cbmlib.kit.reporting.tables import results_table
 from cbmlib.kit.store.folder import Store, read_record
 from cbmlib.kit.store.record import pack
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.checkpoint import checkpoint_history
-from tests.helpers import ROOT, jobs_of, run_here, study
+from tests.helpers import ROOT, design_of, jobs_of, run_here, study, table_of
 
 FIXTURES = ROOT / "tests" / "fixtures"
 BINS = {"counts": [4], "confidence": [0.75], "accuracy": [0.5]}
@@ -41,7 +38,7 @@ def test_a_finished_run_is_not_retrained_and_leaves_no_checkpoint(tmp_path):
 @pytest.mark.slow
 def test_a_truncated_record_or_checkpoint_costs_only_its_run(tmp_path):
     a_study = study(tmp_path, regimes="conventional,cbm")
-    before, (_, job) = results_table(run_here(a_study)).csv(), jobs_of(a_study)
+    before, (_, job) = table_of(run_here(a_study)).csv(), jobs_of(a_study)
     record = a_study.store.folder / f"{job.run.key}.json"
     record.write_bytes(record.read_bytes()[:100])
     with pytest.warns(UserWarning, match="record .* is damaged"):
@@ -50,7 +47,7 @@ def test_a_truncated_record_or_checkpoint_costs_only_its_run(tmp_path):
     checkpoint = a_study.store.checkpoint(job.run)
     checkpoint.write_bytes(checkpoint.read_bytes()[:-500])
     with pytest.warns(UserWarning, match="checkpoint .* is damaged"):
-        assert results_table(run_here(a_study)).csv() == before
+        assert table_of(run_here(a_study)).csv() == before
 
 
 @pytest.mark.slow
@@ -117,7 +114,7 @@ def test_a_format_1_checkpoint_resumes_with_its_params_file(tmp_path):
     assert execute(job, a_study.store, epochs.append)[0] == "trained"
     assert [epoch["epoch"] for epoch in epochs] == [2, 3]
     stored = checkpoint_history(FIXTURES / "format1" / "checkpoint.pt")[0]
-    assert a_study.results().records[0].history[0] == pytest.approx(stored)
+    assert a_study.results_so_far().records[0].history[0] == pytest.approx(stored)
 
 
 def test_a_later_format_is_refused_and_not_overwritten(tmp_path):
@@ -181,7 +178,7 @@ def test_stored_sensitivity_is_worked_out_again_from_the_predictions(tmp_path):
     ("settings", "earliest"), [("", 1), ("label_smoothing=0.1", 2), ("refresh_statistics=true", 3)]
 )
 def test_a_record_has_the_earliest_format_that_knows_its_settings(settings, earliest):
-    (condition,) = make_design("table2", make_request("cpu", regimes="cbm", settings=settings)).conditions
+    (condition,) = design_of("table2", "cpu", regimes="cbm", settings=settings).conditions
     assert run_of(condition, 0, Basis("fp32", {})).format == earliest
 
 
@@ -199,9 +196,9 @@ def test_a_finished_run_is_trained_again_for_its_model_alone(tmp_path):
 def test_every_committed_record_has_the_key_that_it_was_published_under():
     paths = list((ROOT / "results/cpu/runs").glob("*.json"))
     assert {read_record(path).run.key for path in paths} == {path.stem for path in paths}
-    (condition,) = make_design("table2", make_request("cpu", regimes="cbm")).conditions
+    (condition,) = design_of("table2", "cpu", regimes="cbm").conditions
     assert run_of(condition, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "44992a17053360d6414a"
-    (condition,) = make_design(
-        "table2", make_request("paper", models="resnet18", datasets="cifar10", regimes="cbm")
+    (condition,) = design_of(
+        "table2", "paper", models="resnet18", datasets="cifar10", regimes="cbm"
     ).conditions
     assert run_of(condition, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "71ee92212f355461f29f"

@@ -82,7 +82,9 @@ class Table:
         plain = cells.replace(r"\\[a-z]+|[{}$^]", "", regex=True)
         width = sum(max(len(column), *map(len, plain[column]), 0) + 2 for column in plain)
         title = re.sub(r"^(Table|Figure) \d+: (.)", lambda match: match[2].upper(), self.title)
-        caption = f"{title}{'' if title.endswith('?') else '.'} {self.printed_description or self.description}"
+        caption = (
+            f"{title}{'' if title.endswith('?') else '.'} {self.printed_description or self.description}"
+        )
         return _LATEX_TABLE.format(
             comment="\n".join(f"% {line}" for line in textwrap.wrap(_one_line(provenance), 108)),
             environment="table*" if width > _LETTERS_IN_A_COLUMN else "table",

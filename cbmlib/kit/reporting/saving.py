@@ -112,7 +112,12 @@ def write_exhibits(
             written.append(f"{file_name(name, part)}.{{csv,md,tex}}")
         for part, figure in made.figures.items():
             if figure:
-                save_figure(figure, folder, file_name(name, part), made.search_provenance if part == "search_sweep" else short_notes)
+                save_figure(
+                    figure,
+                    folder,
+                    file_name(name, part),
+                    made.search_provenance if part == "search_sweep" else short_notes,
+                )
                 written.append(f"{file_name(name, part)}.{{png,pdf}}")
         for ending, text in made.texts.items():
             write_text(folder / file_name(name, ending), text)

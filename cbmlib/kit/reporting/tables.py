@@ -13,12 +13,16 @@ from cbmlib.kit.analysis.metrics import metric_named
 from cbmlib.kit.analysis.published import label_of, published_for
 from cbmlib.kit.analysis.statistics import cochran_q, holm_adjusted
 from cbmlib.kit.experiments.arms import value_text
-from cbmlib.kit.reporting.captions import listed, recipe_text, scored_on, sentences
 from cbmlib.kit.experiments.design import Design
+from cbmlib.kit.reporting.captions import listed, recipe_text, scored_on, sentences
 from cbmlib.kit.reporting.files import NOTHING, Table, latex_text
 
 _USAGE = {"hidden_share": "Pixels hidden (%)", "samples": "Samples used", "steps": "Steps"}
-_SHIFT_HEADINGS: dict[Any, str] = {"none": "Undisturbed", "occluded, mean": "Occluded", "corrupted, mean": "Corrupted"}
+_SHIFT_HEADINGS: dict[Any, str] = {
+    "none": "Undisturbed",
+    "occluded, mean": "Occluded",
+    "corrupted, mean": "Corrupted",
+}
 _ONLY_SHOWN = ["label", "model_label", "data_label", "epochs", "error", "is_summary"]
 _ARROWS = {1: "↑", -1: "↓", 0: ""}
 
@@ -48,7 +52,9 @@ def results_table(
 
     profile = design.request.profile
     is_like_for_like = profile.name == "paper" and not design.changes_the_protocol
-    in_print = [name for name in table if "published" not in name or is_like_for_like or "" in set(cells.profile)]
+    in_print = [
+        name for name in table if "published" not in name or is_like_for_like or "" in set(cells.profile)
+    ]
     recipes = dict.fromkeys(recipe_text(condition) for condition in design.conditions)
     caption = sentences(
         f"{what} {f'n={min(counts)}' if len(counts) == 1 else 'n'} seeds; the best is bold, and ↑ and ↓ are "
@@ -59,7 +65,14 @@ def results_table(
     typeset = _laid_out(cells, metrics, in_print, printed, latex_text)
     typeset = typeset.drop(columns=["Model", "Data"] if len(recipes) == 1 else [], errors="ignore")
     typeset.columns = [name.removesuffix(", measured") for name in typeset]
-    return Table(title, f"{what} n seeds.", _laid_out(cells, metrics, list(table), shown, str), numbers, typeset, caption)
+    return Table(
+        title,
+        f"{what} n seeds.",
+        _laid_out(cells, metrics, list(table), shown, str),
+        numbers,
+        typeset,
+        caption,
+    )
 
 
 def _laid_out(
