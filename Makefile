@@ -3,35 +3,31 @@ PYTHON ?= python3
 VENV ?= .venv
 INSTALLER = pip
 
-# An active conda environment stands in for .venv. Its base environment is left alone.
-ifneq ($(and $(CONDA_PREFIX),$(filter-out base,$(or $(CONDA_DEFAULT_ENV),active))),)
-ENVIRONMENT := $(CONDA_PREFIX)
-STAMP := .conda-$(firstword $(shell echo "$$CONDA_PREFIX" | cksum)).stamp
-CREATE := true
-PINS :=
-else
-ENVIRONMENT := $(VENV)
-STAMP := $(VENV)/.stamp
-CREATE := test -x "$(VENV)/bin/python" || $(PYTHON) -m venv "$(VENV)"
-PINS := --constraint constraints.txt
-endif
-PY := "$(ENVIRONMENT)/bin/python"
-READY := $(STAMP)
+# The extras of pyproject.toml that each target needs besides `kit`.
+EXTRAS_lab := lab
+EXTRAS_lint := lint
+EXTRAS_quick := test volumes
+EXTRAS_test := dev
+EXTRAS_bench := test
+EXTRAS_gpu-check := test
+EXTRAS_slurm-test := test slurm
+EXTRAS := $(sort kit $(foreach goal,$(MAKECMDGOALS),$(EXTRAS_$(goal))))
 
-# Without such an environment, a Python that already has the libraries is used as it is, with no network.
-KIT_NEEDS := torch torchvision pydantic yaml filelock psutil sklearn pandas matplotlib papermill ipykernel chardet timm \
-	lazy_loader joblib tabulate statsmodels
-NEEDS_lab := jupyterlab ipywidgets anywidget
-NEEDS_lint := ruff mypy importlinter
-NEEDS_quick := pytest hypothesis cv2 nibabel
-NEEDS_test := $(NEEDS_lab) $(NEEDS_lint) $(NEEDS_quick) nbval xdist monai ultralytics lightning
-NEEDS_bench := cv2
-NEEDS_gpu-check := cv2 pytest hypothesis
-NEEDS_slurm-test := pytest hypothesis submitit
-NEEDS := $(KIT_NEEDS) $(foreach goal,$(MAKECMDGOALS),$(NEEDS_$(goal)))
-HAS_ALL := import importlib.util, sys; print(all(map(importlib.util.find_spec, sys.argv[1:])))
-ifeq ($(wildcard $(STAMP))$(filter setup,$(MAKECMDGOALS))$(filter command,$(origin VENV)),)
-ifeq ($(shell $(PYTHON) -c '$(HAS_ALL)' $(NEEDS) 2>/dev/null),True)
+# An active conda environment stands in for .venv. Its base environment is left alone.
+STAMP := $(VENV)/.stamp
+ifneq ($(and $(CONDA_PREFIX),$(filter-out base,$(or $(CONDA_DEFAULT_ENV),active))),)
+PYTHON := "$(CONDA_PREFIX)/bin/python"
+PY := $(PYTHON)
+READY := complete-conda
+else
+PY := "$(VENV)/bin/python"
+READY := $(STAMP)
+VENV_IS_CHOSEN := $(wildcard $(STAMP))$(filter command,$(origin VENV))
+endif
+
+# A Python whose libraries are new enough is used as it is, with no network.
+ifeq ($(VENV_IS_CHOSEN)$(filter setup,$(MAKECMDGOALS)),)
+ifeq ($(shell $(PYTHON) scripts/lacking.py $(EXTRAS) >/dev/null 2>&1 && echo ready),ready)
 PY := $(PYTHON)
 READY :=
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
@@ -58,7 +54,8 @@ EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 \
 	figure1 figure2 figure3 figure4 figure5 figure6 figure7 pspd compare augmentation occlusion curricula clmae \
 	recommended robustness augmentation_long full_cifar vessels experiment report all
 
-.PHONY: help setup lab test quick lint bench gpu-check slurm-test rerun runs status fetch results $(EXPERIMENTS)
+.PHONY: help setup complete-conda lab test quick lint bench gpu-check slurm-test host-check \
+	rerun runs status fetch results $(EXPERIMENTS)
 .NOTPARALLEL:
 
 help:
@@ -87,6 +84,7 @@ help:
 	@echo '  bench        speed against a plain baseline'
 	@echo '  gpu-check    the GPU tests and benchmark'
 	@echo '  slurm-test   the Slurm tests, on a one-node cluster that it installs, starts and stops'
+	@echo '  host-check   install and run at the versions of HOST=colab, kaggle, or oldest (torch 2.6)'
 	@echo 'Variables'
 	@echo '  PROFILE=smoke|demo|cpu|paper  DATA=data  RESULTS=results  JOBS=n  EXECUTOR=local|slurm'
 	@echo '  HOURS=2  UNTIL_EPOCH=65  DRY_RUN=1  FORCE=1  KEEP_MODELS=1  SKIP_UNREADABLE=1'
@@ -95,11 +93,27 @@ help:
 
 setup: $(READY)
 
+IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11, 4))'
+stop = { echo '$(strip $(1))' >&2; exit 1; }
+
+# A half-made environment is made again, less its links to the Python that failed, which venv would keep.
 $(STAMP): pyproject.toml constraints.txt
-	@echo 'Installing into $(ENVIRONMENT); this takes a few minutes, once.' >&2
-	@$(CREATE)
-	@$(PY) -m $(INSTALLER) install --quiet $(PINS) --editable '.[dev]' >&2
+	@if ! { $(PY) $(IS_RECENT) && $(PY) -m pip --version; } >/dev/null 2>&1; then \
+		$(PYTHON) $(IS_RECENT) || $(call stop,cbmlib needs Python 3.11.4 or later; name one as in PYTHON=python3.12); \
+		$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(call stop,$(PYTHON) has no ensurepip to make $(VENV) with; \
+			install python3-venv or run $(PYTHON) -m pip install ".[kit]" and then make again); \
+		test ! -f "$(VENV)/pyvenv.cfg" || rm -f "$(VENV)"/bin/python*; \
+		$(PYTHON) -m venv "$(VENV)"; \
+	fi
+	@echo 'Installing into $(VENV); this takes a few minutes, once.' >&2
+	@$(PY) -m $(INSTALLER) install --quiet --constraint constraints.txt --editable '.[dev]' >&2
 	@touch $@
+
+# Without our pins, pip leaves alone whatever is new enough.
+complete-conda:
+	@$(PY) $(IS_RECENT) || $(call stop,cbmlib needs Python 3.11.4 or later; use the environment of environment.yml)
+	@echo 'Installing what the active conda environment lacks.' >&2
+	@$(PY) -m $(INSTALLER) install --quiet --editable ".[$$(echo $(EXTRAS) | tr ' ' ,)]" >&2
 
 $(EXPERIMENTS): setup
 	@$(CBM) run $@ $(FLAGS)
@@ -142,3 +156,6 @@ gpu-check: setup
 
 slurm-test: setup
 	bash tests/one_node_slurm.sh $(PY) -m pytest tests/executors/test_slurm.py
+
+host-check:
+	bash tests/hosts/check.sh $(or $(HOST),colab) $(PYTHON) $(if $(filter command,$(origin VENV)),"$(VENV)")

@@ -1,6 +1,8 @@
 """Reading text files as editors and spreadsheets save them."""
 
+import inspect
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,14 +22,9 @@ _TAG = "tag:yaml.org,2002:"
 def read_text(
     path: Path, encoding: str | None = None, notes: list[str] | None = None, limit: int = MAX_TEXT_BYTES
 ) -> str:
-    """Read `path` in `encoding`, or else in the one that chardet finds. A guess is added to `notes`."""
+    """Read `path` in `encoding`, or else in the one that it seems to have. A guess is added to `notes`."""
     raw = _read_bytes(path, limit)
-    used = (
-        encoding
-        or chardet.detect(
-            raw, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=limit, prefer_superset=True
-        )["encoding"]
-    )
+    used = encoding or _encoding_of(raw)
     if used is None:
         raise UserError(f"{path}: not a text file; save it as UTF-8 text")
     try:
@@ -47,6 +44,17 @@ def read_text(
         )
     text = text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "").replace("\N{NO-BREAK SPACE}", " ")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\N{SUBSTITUTE}")
+
+
+def _encoding_of(raw: bytes) -> str | None:
+    # chardet 5, which Colab and Kaggle have, takes short UTF-8 for Latin-1, and has none of these options.
+    with suppress(UnicodeError):
+        if "\0" not in raw.decode():
+            return "utf-8"
+    options: dict[str, Any] = {}
+    if "prefer_superset" in inspect.signature(chardet.detect).parameters:
+        options = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "max_bytes": len(raw), "prefer_superset": True}
+    return chardet.detect(raw, **options)["encoding"]
 
 
 def _read_bytes(path: Path, limit: int) -> bytes:
