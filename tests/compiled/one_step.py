@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from cbmlib.kit.classification.trainer import Trainer
-from cbmlib.kit.training.epochs import applied_values, declared_state
+from cbmlib.kit.training.hooks import applied_values, declared_state
 
 CAPTURED_IN, COMPARED_IN = 1, 4
 # In those epochs every regime is in one phase, and the rate has dropped between them.

@@ -13,7 +13,7 @@ wanted=$(sed -n 's/^# Python //p' "$pins")
 [[ $("$python" --version) == "Python $wanted."* ]] || stop "$host has Python $wanted; add PYTHON=python$wanted"
 "$python" -m venv "$environment"
 bin=$(cd "$environment/bin" && pwd)
-unset PYTHONPATH
+unset PYTHONPATH CBM_MAKE_VARIABLES
 "$bin/pip" install --quiet --requirement "$pins"
 
 "$bin/pip" freeze --exclude cbmlib > "$scratch/before"

@@ -12,7 +12,7 @@ from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.training import checkpoint as module
 from cbmlib.kit.training.checkpoint import Checkpoint, checkpoint_history
-from cbmlib.kit.training.epochs import applied_values
+from cbmlib.kit.training.hooks import applied_values
 from cbmlib.kit.training.interface import Task
 
 

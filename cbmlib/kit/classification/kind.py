@@ -64,7 +64,7 @@ class Classification(TaskKind):
         return trainer.train(task)
 
     def trial(self, task: Task, pixels: np.ndarray, classes: int) -> Trial:
-        from cbmlib.kit.classification.trial import ClassificationTrial
+        from cbmlib.kit.classification.trainer import ClassificationTrial
 
         return ClassificationTrial(task, pixels, classes)
 

@@ -1,7 +1,6 @@
 """The one training loop of every classification regime, for images and volumes."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,38 +11,44 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cbmlib.kit.classification.scoring import Scorer
 from cbmlib.kit.compiled.step import CompiledStep
-from cbmlib.kit.models import build_model
-from cbmlib.kit.regimes import Context
+from cbmlib.kit.models import build_model, use_channels_last
+from cbmlib.kit.regimes import Batch, Context
 from cbmlib.kit.regimes.untouched import untouched
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.checkpoint import Checkpoint
-from cbmlib.kit.training.epochs import applied_values, chosen_samples, regime_states, start_regimes
-from cbmlib.kit.training.feeding import Feeder, RunData, batch_sizes
-from cbmlib.kit.training.hooks import transformed_pixels
+from cbmlib.kit.training.epochs import Epochs, check_finite
+from cbmlib.kit.training.feeding import Feeder, FewSamples, RunData, batch_sizes
+from cbmlib.kit.training.hooks import (
+    applied_values,
+    chosen_samples,
+    regime_states,
+    start_regimes,
+    transformed_pixels,
+)
 from cbmlib.kit.training.interface import DivergedError, Epoch, Outcome, Task
-from cbmlib.kit.training.metrics import confidence_bins
+from cbmlib.kit.training.metrics import classification_metrics, confidence_bins
 from cbmlib.kit.training.optimiser import base_rate, build_optimiser, scales_rates, set_rates
-from cbmlib.kit.training.statistics import has_masked_statistics
+from cbmlib.kit.training.precision import autocast
+from cbmlib.kit.training.statistics import has_masked_statistics, measuring_batches, refresh_statistics
 from cbmlib.kit.training.step import Step
 from cbmlib.kit.training.streams import stream_generator, stream_seed
+
+_GPU_EVALUATION_PIXELS = 2**21
 
 
 def train(task: Task) -> Outcome:
     """Train `task` to its last epoch, going on from its checkpoint if there is one."""
     trainer = Trainer(task)
-    history = trainer.checkpoint.restore()
-    for epoch in range(len(history), task.recipe.epochs):
-        started = time.perf_counter()
+    epochs = Epochs(trainer.checkpoint)
+    for epoch in epochs.left:
         entry = trainer.train_epoch(epoch)
         if task.scores_after(epoch):
             log_probabilities = trainer.evaluate(last=epoch + 1 == task.recipe.epochs)
             correct = log_probabilities.argmax(1) == trainer.data.scored.labels
             entry["accuracy"] = 100 * float(correct.mean())
-        history.append(entry | {"seconds": time.perf_counter() - started})
-        trainer.checkpoint.end_epoch(history)
-    outcome = trainer.outcome(history, log_probabilities)
+        epochs.end(entry)
+    outcome = trainer.outcome(epochs.history, log_probabilities)
     return trainer.with_model(outcome) if task.wants_model else outcome
 
 
@@ -55,7 +60,9 @@ class Trainer:
         self.data = data or RunData.of(task)
         self.training = Feeder(self.data.training, self.device)
         self.labels, self.context = self._labels_and_context()
-        self.model = self._build_model()
+        torch.manual_seed(stream_seed(task.seed, 0, "weights"))
+        self.model = build_model(task.recipe, self.context.classes, task.weights).to(self.device)
+        use_channels_last(self.model)
         self.regimes = task.build_regimes(self.context)
         for regime in self.regimes:
             regime.attach(self.model)
@@ -64,14 +71,18 @@ class Trainer:
         recipe = task.recipe
         self.optimiser = build_optimiser(self.model, recipe, self.regimes, normalise(example, recipe.side))
         self.step = Step(self.model, self.regimes, self.optimiser, self.context, self.labels, task.precision)
-        self.scorer = Scorer(self.data, self.context, self.step.autocast)
+        self.scored = Feeder(self.data.scored, self.device)
         self.checkpoint = Checkpoint(
             task,
             {"model": self.model, "moments": self.optimiser},
             self.regimes,
             rate=None if scales_rates(self.regimes) else partial(base_rate, recipe, self.regimes),
+            scaler=self.step.scaler,
         )
-        compiles = task.compile and all(regime.compilable for regime in self.regimes)
+        # A graph cannot skip the step that overflows in fp16.
+        compiles = (
+            task.compile and task.precision != "fp16" and all(regime.compilable for regime in self.regimes)
+        )
         self.run_step = CompiledStep(self.step, self.checkpoint.save) if compiles else self.step
 
     def start_epoch(self, epoch: int) -> None:
@@ -114,10 +125,8 @@ class Trainer:
         for inputs in self.step_inputs(epoch, order):
             self.run_step(*inputs)
         loss, share_right = (self.step.totals / len(order)).tolist()
-        if not math.isfinite(loss):
-            raise DivergedError(f"diverged: the loss is {loss} in epoch {epoch + 1}; lower learning_rate")
+        check_finite({"loss": loss}, epoch)
         entry = {
-            "epoch": epoch + 1,
             "loss": loss,
             "train_accuracy": 100 * share_right,
             "rate": float(self.optimiser.param_groups[0]["lr"]),
@@ -134,12 +143,12 @@ class Trainer:
         """
         with nullcontext() if last else untouched(self.model):
             if self.task.recipe.refresh_statistics:
-                self.scorer.refresh_statistics(self.model, self.training)
-            return self.scorer.finite_predictions(self.model, self.scorer.scored)
+                self._refresh_statistics()
+            return self._finite_predictions(self.scored)
 
     def outcome(self, history: list[Epoch], log_probabilities: np.ndarray) -> Outcome:
         labels, step = self.data.scored.labels, self.run_step
-        metrics = self.scorer.metrics(self.model, log_probabilities)
+        metrics = self._metrics(log_probabilities)
         metrics["best_accuracy"] = max(entry.get("accuracy", 0) for entry in history)
         details = self.data.details() | {
             "compiled": isinstance(step, CompiledStep) and step.compiled,
@@ -150,15 +159,49 @@ class Trainer:
 
     def with_model(self, outcome: Outcome) -> Outcome:
         """Add the model. If it was scored with the statistics of masked images, it first gets clean ones."""
-        model, scorer, metrics = self.model, self.scorer, None
+        model, metrics = self.model, None
         if not self.task.recipe.refresh_statistics and has_masked_statistics(model, self.regimes):
-            scorer.refresh_statistics(model, self.training)
-            metrics = scorer.metrics(model, scorer.finite_predictions(model, scorer.scored))
+            self._refresh_statistics()
+            metrics = self._metrics(self._finite_predictions(self.scored))
         return replace(outcome, model=model, model_metrics=metrics, regime_states=regime_states(self.regimes))
+
+    @torch.no_grad()
+    def _predict(self, model: nn.Module, feeder: Feeder) -> Tensor:
+        """Return log-probabilities for a whole split, with no masking and no augmentation."""
+        size, side = self.task.recipe.batch_size, self.task.recipe.side
+        if self.device.type == "cuda":
+            size = max(size, _GPU_EVALUATION_PIXELS // math.prod(self.context.shape))
+        model.eval()
+        with autocast(self.device, self.task.precision):
+            logits = [model(normalise(pixels, side)) for pixels, _ in feeder.batches(size)]
+        return torch.cat(logits).float().log_softmax(1)
+
+    def _finite_predictions(self, feeder: Feeder) -> np.ndarray:
+        log_probabilities = self._predict(self.model, feeder).cpu()
+        if not log_probabilities.isfinite().all():
+            raise DivergedError("diverged: the model's output is not finite; lower learning_rate")
+        return log_probabilities.numpy()
+
+    def _metrics(self, log_probabilities: np.ndarray) -> dict[str, float]:
+        """Return the metrics of these predictions, and the model's on the validation data, if any."""
+        classes, validation = self.data.classes, self.data.validation
+        metrics = classification_metrics(log_probabilities, self.data.scored.labels, classes)
+        if validation is not None:
+            predicted = self._finite_predictions(Feeder(validation, self.device))
+            for name, value in classification_metrics(predicted, validation.labels, classes).items():
+                metrics[f"validation_{name}"] = value
+        return metrics
+
+    def _refresh_statistics(self) -> None:
+        recipe = self.task.recipe
+        positions = measuring_batches(self.context.samples, recipe.batch_size)
+        batches = self.training.batches_of(torch.cat(positions), [len(batch) for batch in positions])
+        with autocast(self.device, self.task.precision):
+            refresh_statistics(self.model, (normalise(pixels, recipe.side) for pixels, _ in batches))
 
     def _training_losses(self, model: nn.Module) -> Tensor:
         with untouched(model):
-            return F.nll_loss(self.scorer.predict(model, self.training), self.labels, reduction="none")
+            return F.nll_loss(self._predict(model, self.training), self.labels, reduction="none")
 
     def _labels_and_context(self) -> tuple[Tensor, Context]:
         task, training, classes = self.task, self.data.training, len(self.data.classes)
@@ -181,14 +224,22 @@ class Trainer:
         )
         return labels, context
 
-    def _build_model(self) -> nn.Module:
-        torch.manual_seed(stream_seed(self.task.seed, 0, "weights"))
-        model = build_model(self.task.recipe, self.context.classes, self.task.weights).to(self.device)
-        if len(self.context.shape) == 2:
-            for parameter in model.parameters():
-                if parameter.ndim == 4:
-                    parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-        return model
+
+class ClassificationTrial(Trainer):
+    """The trainer on a few samples, for the rehearsal and the preview."""
+
+    def __init__(self, task: Task, pixels: np.ndarray, classes: int) -> None:
+        samples = FewSamples(pixels, classes)
+        super().__init__(task, RunData([str(label) for label in range(classes)], samples, samples))
+
+    def shown_images(self, epoch: int, positions: Tensor) -> Tensor:
+        return self.step.shown_batch(*next(self.step_inputs(epoch, positions))).images.detach()
+
+    def try_step(self, epoch: int, positions: Tensor) -> tuple[Tensor, Tensor]:
+        shown: list[Batch] = []
+        self.step.on_batch = shown.append
+        self.step(*next(self.step_inputs(epoch, positions)))
+        return shown[0].images.detach(), self.step.totals.clone()
 
 
 def corrupt_labels(labels: Tensor, share: float, classes: int, generator: torch.Generator) -> Tensor:

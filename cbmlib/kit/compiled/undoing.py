@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from cbmlib.kit.training.epochs import declared_state
 from cbmlib.kit.training.holdings import holdings
+from cbmlib.kit.training.hooks import declared_state
 from cbmlib.kit.training.step import Step
 
 

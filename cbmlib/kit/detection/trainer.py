@@ -1,7 +1,5 @@
 """ultralytics' trainer as one of our runs: exact resume, no integrations, the last epoch scored."""
 
-import math
-import time
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
@@ -21,8 +19,10 @@ from cbmlib.kit.regimes import Context
 from cbmlib.kit.regimes.untouched import untouched
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.checkpoint import Checkpoint
-from cbmlib.kit.training.epochs import applied_values, clear_means, regime_states
-from cbmlib.kit.training.interface import DivergedError, Epoch, Outcome, Task
+from cbmlib.kit.training.epochs import Epochs, check_finite
+from cbmlib.kit.training.hooks import applied_values, clear_means, regime_states
+from cbmlib.kit.training.interface import Outcome, Task
+from cbmlib.kit.training.precision import loss_scaler
 from cbmlib.kit.training.statistics import has_masked_statistics, measuring_batches, refresh_statistics
 
 _IMAGES_WITH_STORED_BOXES, _STORED_BOXES = 4, 20
@@ -61,7 +61,6 @@ class RunTrainer(CurriculumTrainer):
         self.task = task
         self.regime_options = task.regimes
         self.dataset = DetectionSet(task.data)
-        self.history: list[Epoch] = []
         recipe, threads = task.recipe, torch.get_num_threads()
         arguments = {
             "model": f"{recipe.model}.yaml",
@@ -187,16 +186,11 @@ class RunTrainer(CurriculumTrainer):
         clear_means(self.regimes)
         super().start_regimes()
         self.train_loader.dataset.epoch = self.epoch
-        self.epoch_started = time.perf_counter()
 
     def validate(self) -> tuple[dict[str, float], None]:
         loss = sum(float(term) for term in self.tloss.values())
-        if not math.isfinite(loss):
-            raise DivergedError(
-                f"diverged: the loss is {loss} in epoch {self.epoch + 1}; lower learning_rate"
-            )
+        check_finite({"loss": loss}, self.epoch)
         entry = {
-            "epoch": self.epoch + 1,
             "loss": loss,
             "rate": self.optimizer.param_groups[0]["lr"],
             "last_layer_rate": self.optimizer.param_groups[-1]["lr"],
@@ -209,17 +203,21 @@ class RunTrainer(CurriculumTrainer):
                 if self.task.recipe.refresh_statistics:
                     self._refresh_statistics()
                 entry["map50"] = self._score()
-        self.history.append(entry | {"seconds": time.perf_counter() - self.epoch_started})
+        self.log.end(entry)
         return self.metrics, None
 
     def save_model(self) -> bool:
-        self.checkpoint.end_epoch(self.history)
+        """Skipped: `validate` has saved our own checkpoint."""
         return False
 
     def resume_training(self, _: object) -> None:
         parts = {"model": self.model, "average": self.ema.ema, "moments": self.optimizer}
-        self.checkpoint = Checkpoint(self.task, parts, self.regimes)
-        self.history = self.checkpoint.restore()
+        if self.task.precision == "fp16":
+            # Not by the argument `amp`, whose check downloads a model.
+            self.amp, self.scaler = True, loss_scaler(self.device, "fp16")
+            torch.set_autocast_dtype(self.device.type, torch.float16)
+        self.log = Epochs(Checkpoint(self.task, parts, self.regimes, scaler=self.scaler))
+        self.history = self.log.history
         self.start_epoch = len(self.history)
         self.ema.updates = self.start_epoch * len(self.train_loader)  # One for each batch.
 

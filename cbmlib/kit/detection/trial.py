@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from cbmlib.kit.models import detectors
 from cbmlib.kit.regimes import Batch, Context
-from cbmlib.kit.training.epochs import start_regimes
-from cbmlib.kit.training.hooks import transformed_batch, transformed_pixels
+from cbmlib.kit.training.hooks import start_regimes, transformed_batch, transformed_pixels
 from cbmlib.kit.training.interface import Task
 from cbmlib.kit.training.streams import stream_seed
 

@@ -1,17 +1,23 @@
 """What this machine offers."""
 
+import gc
 import os
 import platform
 import re
 import shutil
 import subprocess
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import psutil
 import torch
 from joblib import cpu_count
+
+from cbmlib.kit.store.record import Precision
+from cbmlib.kit.support.extras import PIP_INSTALL
 
 _WORKER_BYTES = 1.5 * 2**30
 _LEAST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
@@ -33,6 +39,12 @@ def supports_bf16() -> bool:
     return torch.cuda.get_device_capability()[0] >= 8
 
 
+def best_precision(device: str) -> Precision:
+    if device == "cpu":
+        return "fp32"
+    return "bf16" if supports_bf16() else "fp16"
+
+
 def processor_has_bf16() -> bool:
     info = Path("/proc/cpuinfo")
     return info.exists() and bool({"avx512_bf16", "amx_bf16"} & set(info.read_text().split()))
@@ -43,13 +55,15 @@ def gpu_problem() -> str | None:
     """Name a GPU or driver that the installed torch cannot use, and the remedy."""
     build = f"torch {torch.__version__}"
     version = torch.__version__.partition("+")[0]
-    older_build = f"pip install --force-reinstall torch=={version} torchvision --index-url {_CUDA_12_WHEELS}"
+    older_build = (
+        f"{PIP_INSTALL} --force-reinstall torch=={version} torchvision --index-url {_CUDA_12_WHEELS}"
+    )
     with warnings.catch_warnings(action="ignore"):
         if torch.cuda.is_available():
             for index in range(torch.cuda.device_count() if torch.version.cuda else 0):
                 major, minor = torch.cuda.get_device_capability(index)
                 if not _has_kernels_for(10 * major + minor, torch.cuda.get_arch_list()):
-                    remedy = older_build if major < 8 else "install a later build of torch"
+                    remedy = older_build if major < 8 else f"{PIP_INSTALL} --upgrade torch torchvision"
                     name = torch.cuda.get_device_name(index)
                     return f"{build} has no kernels for the {name} (sm_{major}{minor}); {remedy}"
             return None
@@ -61,7 +75,7 @@ def gpu_problem() -> str | None:
     if answer.returncode or not name:
         return None
     if torch.version.cuda is None:
-        return f"{build} is built without CUDA and cannot use the {name}; install a CUDA build of torch"
+        return f"{build} is built without CUDA and cannot use the {name}; {older_build}"
     needed = _LEAST_DRIVERS.get(torch.version.cuda.partition(".")[0], 0)
     if int(driver.partition(".")[0]) >= needed:
         return f"{build} cannot start CUDA on the {name} (driver {driver}); check CUDA_VISIBLE_DEVICES"
@@ -79,6 +93,25 @@ def _has_kernels_for(capability: int, architectures: list[str]) -> bool:
         if built_for <= capability and (is_ptx or built_for // 10 == capability // 10):
             return True
     return not architectures
+
+
+def set_up_torch(threads: int) -> None:
+    torch.set_num_threads(threads)
+    torch.cuda.empty_cache()  # What an earlier run left there would not count as room for this one's data.
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+
+
+@contextmanager
+def memory_given_back() -> Iterator[None]:
+    """Afterwards free the block's model, data and graphs, which sit in cycles of references."""
+    gc.freeze()  # Spares the collection every library's objects.
+    try:
+        yield
+    finally:
+        torch.compiler.reset()
+        gc.collect()
+        gc.unfreeze()
 
 
 def peak_memory_mb() -> int:

@@ -2,19 +2,18 @@
 
 import errno
 import traceback
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import torch
-
-from cbmlib.kit.executors.hardware import supports_bf16
+from cbmlib.kit.executors.hardware import memory_given_back, set_up_torch, supports_bf16
 from cbmlib.kit.executors.recording import Recorder, live_curves
 from cbmlib.kit.regimes import blame, load_regime_file
 from cbmlib.kit.store.folder import Store
-from cbmlib.kit.store.record import Frozen, Record, Run
+from cbmlib.kit.store.record import Frozen, Precision, Record, Run
 from cbmlib.kit.store.sources import regime_inputs
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.tracebacks import first_line
@@ -26,6 +25,7 @@ Status = Literal["trained", "cached", "paused", "busy", "spoilt", "no_room", "fa
 
 # What CUDA says when another process has the GPU to itself, or has filled it.
 _NO_ROOM = ("busy or unavailable", "CUDA out of memory", "CUDA error: out of memory")
+_DISK_FAULTS = (errno.EIO, errno.ENOTCONN, errno.ESTALE)
 
 
 class Job(Frozen):
@@ -48,6 +48,12 @@ class Job(Frozen):
     model_only: bool = False  # The run is finished: train it again for `model_file`, and leave its record.
     curves: Path | None = None  # TensorBoard's folder
 
+    @property
+    def precision(self) -> Precision:
+        """The run's own, unless this GPU lacks it."""
+        is_lacking = self.run.precision == "bf16" and self.device == "cuda" and not supports_bf16()
+        return "fp16" if is_lacking else self.run.precision
+
     def task(self, on_epoch: Callable[[Epoch], None] = lambda epoch: None) -> Task:
         run = self.run
         for path in self.regime_files:
@@ -59,7 +65,7 @@ class Job(Frozen):
             self.data,
             Store(self.store).checkpoint(run),
             device=self.device,
-            precision=run.precision,
+            precision=self.precision,
             compile=self.compile,
             weights=self.weights,
             similarity=self.similarity,
@@ -69,7 +75,7 @@ class Job(Frozen):
         )
 
     def failure(self, error: str) -> Record:
-        return Record(format=self.run.format, run=self.run, profile=self.profile, error=error)
+        return Record(run=self.run, profile=self.profile, error=error)
 
     def pauses_after(self, epoch: float) -> bool:
         return self.until_epoch is not None and self.until_epoch <= epoch < self.run.recipe.epochs
@@ -79,6 +85,7 @@ class _Pause(BaseException):
     """Leaves the trainer, which saves on the way."""
 
 
+@memory_given_back()
 def execute(
     job: Job, store: Store, on_epoch: Callable[[Epoch], None] = lambda epoch: None
 ) -> tuple[Status, str]:
@@ -103,7 +110,7 @@ def execute(
                 f"the disk under {store.folder} is full; free some space and run the command again",
             )
         traceback.print_exc()
-        message = _in_one_line(error)
+        message = _in_one_line(error, job)
         with suppress(OSError):
             store.save(job.failure(message))
         if any(words in str(error) for words in _NO_ROOM):
@@ -111,16 +118,22 @@ def execute(
         return "failed", message
 
 
-def _in_one_line(error: Exception) -> str:
+def _in_one_line(error: Exception, job: Job) -> str:
+    if isinstance(error, DivergedError) and job.precision == "fp16":
+        return f"{error}, or set precision=fp32"
     if isinstance(error, (UserError, DivergedError)):
         return str(error)
+    if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+        return f"a disk did not answer ({error}); nothing is lost, so mount it anew and run the command again"
     return blame(error) or first_line(error)
 
 
 def _train(job: Job, store: Store, on_epoch: Callable[[Epoch], None]) -> None:
     run = job.run
     _check_regime_files(job)
-    _set_up_torch(job)
+    set_up_torch(job.threads)
+    if job.precision != run.precision:
+        warnings.warn("this GPU has no bf16, so the run goes on in fp16", stacklevel=1)
     earlier = checkpoint_history(store.checkpoint(run), run.key)
     paused = store.paused_record(run) if earlier else None
     recorder = Recorder(run, job.profile, job.device, job.threads, paused)
@@ -167,12 +180,3 @@ def _check_regime_files(job: Job) -> None:
             raise UserError(
                 f"what {name} names has changed while its runs were waiting; run the command again"
             )
-
-
-def _set_up_torch(job: Job) -> None:
-    torch.set_num_threads(job.threads)
-    if job.device == "cuda":
-        if job.run.precision == "bf16" and not supports_bf16():
-            raise UserError("this GPU has no bf16; set precision=fp32")
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False

@@ -42,12 +42,11 @@ class Recorder:
         self._clock.append(time.process_time())
 
     def paused(self, history: list[Epoch]) -> PausedRecord:
-        return PausedRecord(**self._provenance(), format=max(2, self.run.format), history=rounded(history))
+        return PausedRecord(**self._provenance(), history=rounded(history))
 
     def finished(self, outcome: Outcome) -> Record:
         return Record(
             **self._provenance(),
-            format=self.run.format,
             cpu_seconds_per_epoch=round(float(np.diff(self._clock).mean()), 3),
             metrics=outcome.metrics,
             classes=outcome.classes,

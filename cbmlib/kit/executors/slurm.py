@@ -1,12 +1,14 @@
 """The Slurm executor: one job array through submitit, watched through the store."""
 
 import getpass
+import os
 import shutil
 import subprocess
 import time
 from collections import Counter
 from typing import Any
 
+import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from cbmlib.kit.executors.job import Job, Status, execute
@@ -16,7 +18,7 @@ from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.clock import is_past
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.support.extras import require_extra
+from cbmlib.kit.support.extras import PIP_INSTALL, require_extra
 from cbmlib.kit.support.project import kit_file
 from cbmlib.kit.support.settings import Settings
 from cbmlib.kit.support.text import read_yaml
@@ -43,6 +45,11 @@ def load_cluster() -> Cluster:
     cluster = Cluster.parse(read_yaml(path), str(path))
     if shutil.which("sbatch") is None:
         raise UserError("EXECUTOR=slurm needs sbatch on the PATH; run it on the cluster's login node")
+    if cluster.gpus and not (torch.version.cuda or torch.version.hip):
+        raise UserError(
+            f"torch {torch.__version__} is built without CUDA, so the nodes could not use their GPUs; "
+            f"{PIP_INSTALL} --force-reinstall torch torchvision, or set gpus to 0 in {path}"
+        )
     return cluster
 
 
@@ -138,8 +145,12 @@ def _submit(jobs: list[Job], store: Store, cluster: Cluster, parallel: int) -> d
         array_parallelism=parallel,
         **optional,
     )
+    # Within salloc or sbatch, the outer job's variables would pass to ours. The user's own must stay.
+    own = {name: value for name, value in os.environ.items() if name.startswith(("SLURM_CONF", "SBATCH_"))}
     try:
-        submitted = executor.submit_array([ArrayTask(job) for job in jobs])
+        with submitit.helpers.clean_env():
+            os.environ.update(own)
+            submitted = executor.submit_array([ArrayTask(job) for job in jobs])
     except submitit.core.utils.FailedJobError as error:
         reason = " ".join(str(error).split())
         raise UserError(

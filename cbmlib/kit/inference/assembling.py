@@ -1,13 +1,20 @@
-"""Putting a kept model together from its description and tensors, with the regimes still at work in it."""
+"""Putting a kept model together, and finding by trial which regimes it needs to answer as it was trained."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import combinations
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from cbmlib.kit.inference.description import Description
-from cbmlib.kit.inference.model_file import Tensors
+from cbmlib.kit.inference.model_file import Description, LastingRegime, Tensors
+from cbmlib.kit.models import use_channels_last
 from cbmlib.kit.models.architecture import library_tensors, rebuild
-from cbmlib.kit.regimes import Context, Regime, build_regime
-from cbmlib.kit.training.epochs import regime_states, start_regimes
+from cbmlib.kit.regimes import REGISTRY, Context, Regime, build_regime, overrides
+from cbmlib.kit.training.hooks import regime_states, start_regimes
+from cbmlib.kit.training.interface import Outcome, Task
+
+_ROUNDING = 1e-4  # of the largest output
 
 
 def state_name(regime: str, name: str) -> str:
@@ -21,7 +28,7 @@ def assemble(description: Description, tensors: Tensors, device: torch.device) -
     with torch.random.fork_rng([]):
         model = rebuild(description.architecture, recipe, len(description.classes), tensors).to(device)
         if not description.detects:
-            _use_channels_last(model)
+            use_channels_last(model)
         regimes = _attach_regimes(description, model, device)
 
     places = library_tensors(model, description.architecture)
@@ -35,13 +42,6 @@ def assemble(description: Description, tensors: Tensors, device: torch.device) -
             )
         places[name].copy_(tensors[name])
     return model.eval()
-
-
-def _use_channels_last(model: nn.Module) -> None:
-    """This is the trainer's layout. The kernels of another would round differently."""
-    for parameter in model.parameters():
-        if parameter.ndim == 4:
-            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
 
 
 def _attach_regimes(description: Description, model: nn.Module, device: torch.device) -> list[Regime]:
@@ -59,3 +59,66 @@ def _attach_regimes(description: Description, model: nn.Module, device: torch.de
         regime.attach(model)
     start_regimes(regimes, description.recipe.epochs - 1)
     return regimes
+
+
+def with_lasting_regimes(
+    description: Description, weights: Tensors, outcome: Outcome, task: Task
+) -> Description:
+    """Add the fewest regimes that give the closest answers. If none do, mark the model not rebuildable."""
+    assert outcome.model is not None
+    attached = [
+        LastingRegime(name=name, options=dict(options), applied=_applied(name, outcome.history[-1]))
+        for name, options in task.regimes.items()
+        if overrides(REGISTRY[name], "attach")
+    ]
+    if not attached:
+        return description
+
+    probe = _random_samples(description.shape).to(task.device)
+    wanted = _answer(outcome.model.eval(), probe)
+    best = description.model_copy(update={"regimes": attached, "rebuildable": False})
+    least_error = _ROUNDING
+    for count in range(len(attached) + 1):
+        for regimes in combinations(attached, count):
+            tried = description.model_copy(update={"regimes": list(regimes)})
+            error = _error(tried, weights | regime_tensors(regimes, outcome), probe, wanted)
+            if error == 0:
+                return tried
+            if error < least_error:
+                best = tried
+                least_error = error
+    return best
+
+
+def regime_tensors(regimes: Sequence[LastingRegime], outcome: Outcome) -> Tensors:
+    """Return the last state of `regimes`, under the names that the file gives it."""
+    tensors = {}
+    for regime in regimes:
+        for name, tensor in outcome.regime_states.get(regime.name, {}).items():
+            tensors[state_name(regime.name, name)] = tensor.detach()
+    return tensors
+
+
+def _applied(regime: str, epoch: Mapping[str, float]) -> dict[str, float]:
+    prefix = f"{regime}."
+    return {name.removeprefix(prefix): value for name, value in epoch.items() if name.startswith(prefix)}
+
+
+def _random_samples(shape: tuple[int, ...]) -> Tensor:
+    channels = 3 if len(shape) == 2 else 1
+    return torch.rand(2, *shape, channels, generator=torch.Generator().manual_seed(0)).movedim(-1, 1)
+
+
+def _error(description: Description, tensors: Tensors, probe: Tensor, wanted: Tensor) -> float:
+    try:
+        answer = _answer(assemble(description, tensors, probe.device), probe)
+        return float((answer - wanted).abs().max() / wanted.abs().max().clamp(min=1e-12))
+    except Exception:  # Outside its run, a regime may fail in any way.
+        return math.inf
+
+
+@torch.no_grad()
+def _answer(model: nn.Module, probe: Tensor) -> Tensor:
+    output = model(probe)
+    answer: Tensor = output if isinstance(output, Tensor) else output[0]
+    return answer.float()

@@ -2,27 +2,75 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 from torch import Tensor
 
-from cbmlib.kit.inference.description import FORMAT, Description
+from cbmlib.kit.models.architecture import Architecture
+from cbmlib.kit.store.folder import KEY
+from cbmlib.kit.store.record import Precision
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import atomic_write
 from cbmlib.kit.support.settings import Recipe
 
+FORMAT = 2  # Format 1 had no checksum.
 Tensors = dict[str, Tensor]
 
 _DESCRIPTION = "cbmlib"
 _CHECKSUM = "cbmlib_sha256"
-_RUN_KEY = re.compile(r"[0-9a-f]{20}")
 _GIVE_A_MODEL = "give a .safetensors file that a run kept, under RESULTS/PROFILE/models"
 _GET_IT_AGAIN = "copy the file again, or train again"
+
+
+class LastingRegime(BaseModel):
+    """A regime that still changes the model's output when training is over."""
+
+    name: str
+    options: dict[str, Any]
+    applied: dict[str, float]  # in the last epoch
+
+
+class Description(BaseModel):
+    """What the file says about its tensors. docs/models.md lists the fields."""
+
+    format: int = FORMAT
+    key: str
+    classes: list[str]
+    architecture: Architecture
+    # A `Dataset.reading`: how a file is stored, before it is scaled to [-1, 1] and enlarged to the side.
+    preprocessing: dict[str, Any]
+    recipe: Recipe
+    train_samples: int
+    device: str
+    hardware: str = ""  # Its run's record may name another, since a run can be trained again for its model.
+    precision: Precision
+    metrics: dict[str, float]
+    regimes: list[LastingRegime] = []
+    rebuildable: bool = True
+
+    @field_validator("preprocessing")
+    @classmethod
+    def _whole_reading(cls, reading: dict[str, Any]) -> dict[str, Any]:
+        needed = {"images": ("side", "levels"), "volumes": ("shape", "fit")}
+        if any(name not in reading for name in needed[reading["kind"]]):
+            raise ValueError("incomplete")
+        return reading
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of a sample as the model sees it, without channels."""
+        if self.preprocessing["kind"] == "volumes":
+            return tuple(self.preprocessing["shape"])
+        return self.recipe.side, self.recipe.side
+
+    @property
+    def detects(self) -> bool:
+        return self.architecture.library == "ultralytics"
 
 
 def write_model_file(path: Path, description: Description, tensors: Tensors) -> None:
@@ -37,7 +85,7 @@ def read_model_file(path: Path) -> tuple[Description, Tensors]:
     metadata = _read_metadata(path)
     description = _parse(metadata[_DESCRIPTION], path)
     # A run keeps its model under its key. Under any other name, a file may be any run's.
-    if _RUN_KEY.fullmatch(path.stem):
+    if KEY.fullmatch(path.stem):
         _check_key(path, description, path.stem)
     tensors = safetensors.torch.load_file(path)
     if description.format == 1 and _CHECKSUM not in metadata:

@@ -15,10 +15,8 @@ from torch import Tensor, nn
 from cbmlib.kit.data.cache import INDEX
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.data.reading import read_picture, read_sample
-from cbmlib.kit.inference.assembling import assemble
-from cbmlib.kit.inference.description import Description
-from cbmlib.kit.inference.lasting import regime_tensors, with_lasting_regimes
-from cbmlib.kit.inference.model_file import read_model_file, write_model_file
+from cbmlib.kit.inference.assembling import assemble, regime_tensors, with_lasting_regimes
+from cbmlib.kit.inference.model_file import Description, read_model_file, write_model_file
 from cbmlib.kit.inference.samples import channels_last
 from cbmlib.kit.models.architecture import Architecture, describe, library_tensors
 from cbmlib.kit.regimes import REGISTRY, load_regime_file
@@ -75,7 +73,7 @@ def save_model(path: str | Path, outcome: Outcome, task: Task, hardware: str = "
         train_samples=outcome.details["train_samples"],
         device=torch.device(task.device).type,
         hardware=hardware,
-        precision="bf16" if task.precision == "bf16" else "fp32",
+        precision=task.precision,
         metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
     )
     weights = library_tensors(outcome.model, architecture)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import nn
 
 from cbmlib.kit.models.normalisation import HALF, Renormalise
@@ -124,3 +125,10 @@ def _build(recipe: Recipe, classes: int, weights: Path | None, config: Mapping[s
     from cbmlib.kit.models import timm_models
 
     return timm_models.build(recipe.model.removeprefix("timm/"), classes, recipe.side, weights)
+
+
+def use_channels_last(model: nn.Module) -> None:
+    """Training and use must share a layout: the kernels of another would round differently."""
+    for parameter in model.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)

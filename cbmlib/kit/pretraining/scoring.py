@@ -1,6 +1,5 @@
 """Scoring a frozen encoder: a linear probe, and nearest neighbours."""
 
-import time
 from dataclasses import replace
 from functools import cache
 
@@ -14,7 +13,8 @@ from torch import Tensor
 from cbmlib.kit.models.mae import ProbedEncoder
 from cbmlib.kit.pretraining.views import Views, descend, rate_at
 from cbmlib.kit.training.checkpoint import Checkpoint
-from cbmlib.kit.training.interface import DivergedError, Epoch
+from cbmlib.kit.training.epochs import Epochs, check_finite
+from cbmlib.kit.training.interface import Epoch
 from cbmlib.kit.training.streams import stream_generator
 
 NEIGHBOURS = 5
@@ -64,7 +64,7 @@ def train_probe(model: ProbedEncoder, views: Views) -> list[Epoch]:
         on_checkpoint=lambda history: None,
     )
     checkpoint = Checkpoint(own_task, {"model": model, "moments": optimiser})
-    history = checkpoint.restore()
+    epochs = Epochs(checkpoint)
 
     def view(number: int) -> Tensor:
         return views.features(model.class_features, views.augmented(number, "probe crops"))
@@ -75,20 +75,17 @@ def train_probe(model: ProbedEncoder, views: Views) -> list[Epoch]:
     size = min(recipe.probe_batch_size, len(labels))
     steps = len(labels) // size
     model.probe.train()
-    for epoch in range(len(history), recipe.probe_epochs):
-        started = time.perf_counter()
+    for epoch in epochs.left:
         total = torch.zeros((), device=views.device)
         features = stored_view(epoch % recipe.probe_views) if recipe.probe_views else view(epoch)
         order = torch.randperm(len(labels), generator=stream_generator(task.seed, epoch, "probe order"))
         for step, chosen in enumerate(order[: steps * size].view(steps, size).to(views.device)):
             loss = F.cross_entropy(model.probe(features[chosen]), labels[chosen])
             progress = (epoch + step / steps) / recipe.probe_epochs
-            descend(optimiser, loss, rate_at(progress, recipe.probe_rate, _PROBE_WARMUP))
+            descend(optimiser, loss, rate_at(progress, recipe.probe_rate, _PROBE_WARMUP), checkpoint.scaler)
             total += loss.detach() / steps
-        if not total.isfinite():
-            raise DivergedError(f"diverged: the probe's loss is {float(total)}; lower probe_rate")
-        history.append({"epoch": epoch + 1, "loss": float(total), "seconds": time.perf_counter() - started})
-        checkpoint.end_epoch(history)
+        check_finite({"probe's loss": float(total)}, epoch, "lower probe_rate")
+        epochs.end({"loss": float(total)})
     own_task.checkpoint.unlink(missing_ok=True)
     model.eval()
-    return history
+    return epochs.history

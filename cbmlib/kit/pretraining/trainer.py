@@ -1,7 +1,6 @@
 """The pre-training loop: on each batch the autoencoder's step, then the masking module's."""
 
 import math
-import time
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +16,12 @@ from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.checkpoint import Checkpoint
-from cbmlib.kit.training.epochs import applied_values, start_regimes
+from cbmlib.kit.training.epochs import Epochs, check_finite
 from cbmlib.kit.training.feeding import batch_sizes
-from cbmlib.kit.training.interface import DivergedError, Epoch, Outcome, Task
+from cbmlib.kit.training.hooks import applied_values, start_regimes
+from cbmlib.kit.training.interface import Epoch, Outcome, Task
 from cbmlib.kit.training.metrics import classification_metrics, confidence_bins
+from cbmlib.kit.training.precision import autocast, loss_scaler
 from cbmlib.kit.training.streams import stream_generator, stream_seed
 
 _SECOND_BETA = 0.95
@@ -35,32 +36,22 @@ def train(task: Task) -> Outcome:
     torch.manual_seed(stream_seed(task.seed, 0, "weights"))
     model = ProbedEncoder(AUTOENCODERS[recipe.model], recipe.side, len(views.data.classes)).to(views.device)
     trainer = Pretrainer(model, views) if task.regimes else None
-    checkpoint = Checkpoint(task, trainer.parts, [trainer.regime]) if trainer else Checkpoint(task, {})
-    history = checkpoint.restore()
-
-    def pretrain(epoch: int) -> Epoch:
-        entry: Epoch = {"epoch": epoch + 1}
-        return entry | trainer.train_epoch(epoch) if trainer else entry
-
-    for epoch in range(len(history), recipe.epochs - 1):
-        started = time.perf_counter()
-        entry = pretrain(epoch)
-        if trainer and task.scores_after(epoch):
-            entry |= score_neighbours(model, views)
-        history.append(entry | {"seconds": time.perf_counter() - started})
-        checkpoint.end_epoch(history)
-
-    # The probe belongs to the last epoch.
-    started = time.perf_counter()
-    entry = pretrain(recipe.epochs - 1)
-    neighbours = score_neighbours(model, views)
-    probe_history = train_probe(model, views)
-    scores = probe_predictions(model, views)
+    if trainer:
+        epochs = Epochs(Checkpoint(task, trainer.parts, [trainer.regime], scaler=trainer.scaler))
+    else:
+        epochs = Epochs(Checkpoint(task, {}, scaler=loss_scaler(views.device, task.precision)))
     labels, classes = views.data.scored.labels, views.data.classes
-    metrics = classification_metrics(scores, labels, classes) | neighbours
-    entry |= neighbours | {"accuracy": metrics["accuracy"]}
-    history.append(entry | {"seconds": time.perf_counter() - started})
-    checkpoint.end_epoch(history)
+    for epoch in epochs.left:
+        entry = trainer.train_epoch(epoch) if trainer else {}
+        if epoch + 1 == recipe.epochs:  # The probe belongs to the last epoch.
+            neighbours = score_neighbours(model, views)
+            probe_history = train_probe(model, views)
+            scores = probe_predictions(model, views)
+            metrics = classification_metrics(scores, labels, classes) | neighbours
+            entry |= neighbours | {"accuracy": metrics["accuracy"]}
+        elif trainer and task.scores_after(epoch):
+            entry |= score_neighbours(model, views)
+        epochs.end(entry)
 
     details = views.data.details() | {
         "compiled": False,
@@ -69,7 +60,7 @@ def train(task: Task) -> Outcome:
     }
     if trainer:
         details["pictures"] = trainer.album.pictures().packed()
-    return Outcome(classes, history, metrics, scores.argmax(1), labels, details, model)
+    return Outcome(classes, epochs.history, metrics, scores.argmax(1), labels, details, model)
 
 
 class Pretrainer:
@@ -89,6 +80,7 @@ class Pretrainer:
         # The autoencoder first, so that every regime starts from the same one.
         self.autoencoder = Autoencoder(model.encoder).to(views.device)
         self.optimiser = _adamw(self.autoencoder, recipe)
+        self.scaler = loss_scaler(views.device, self.task.precision)
         self.album = Album(recipe, regime.patches).to(views.device)
         self.parts: dict[str, nn.Module | torch.optim.Optimizer] = {
             "model": self.autoencoder,
@@ -120,23 +112,21 @@ class Pretrainer:
             if self.network is not None:
                 self.network_step(images, rate)
         entry = {"loss": float(total), "rate": rate} | applied_values([self.regime])
-        for name, value in entry.items():
-            if not math.isfinite(value):
-                raise DivergedError(f"diverged: {name} is {value} in epoch {epoch + 1}; lower learning_rate")
+        check_finite(entry, epoch)
         if epoch + 1 in self.album.epochs:
             self.album.add(epoch + 1, *self.reconstruct(self.album.originals))
         return entry
 
     def autoencoder_step(self, images: Tensor, noise: Tensor, rate: float) -> Tensor:
-        with self.views.autocast():
+        with autocast(self.views.device, self.task.precision):
             loss = self.regime.loss(self.autoencoder, images, noise)
-        descend(self.optimiser, loss, rate)
+        descend(self.optimiser, loss, rate, self.scaler)
         return loss.detach()
 
     def network_step(self, images: Tensor, rate: float) -> None:
-        with self.views.autocast():
+        with autocast(self.views.device, self.task.precision):
             loss = self.regime.network_loss(self.autoencoder, images)
-        descend(self.network_optimiser, loss, rate)
+        descend(self.network_optimiser, loss, rate, self.scaler)
 
     @torch.no_grad()
     def reconstruct(self, originals: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,16 +1,18 @@
-"""What pre-training and its probe share: the run's images, its precision, and the course of a rate."""
+"""What pre-training and its probe share: the run's images, a step, and the course of a rate."""
 
 import math
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
+from torch.amp import GradScaler
 
 from cbmlib.kit.models.mae import centre
 from cbmlib.kit.pretraining.cropping import RANDOM_NUMBERS, resized_crop
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.feeding import Feeder, RunData
 from cbmlib.kit.training.interface import DivergedError, Task
+from cbmlib.kit.training.precision import autocast
 from cbmlib.kit.training.streams import stream_generator
 
 
@@ -21,9 +23,6 @@ class Views:
         self.data = RunData.of(task)
         self.training = Feeder(self.data.training, self.device)
         self.scored = Feeder(self.data.scored, self.device)
-
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.task.precision == "bf16")
 
     def augmented(self, number: int, stream: str, order: Tensor | None = None) -> Iterator[Tensor]:
         """Yield the training images in batches, in [-1, 1]. Each `number` and `stream` crops anew."""
@@ -45,7 +44,7 @@ class Views:
     def features(self, extract: Callable[[Tensor], Tensor], batches: Iterator[Tensor]) -> Tensor:
         parts = []
         for images in batches:
-            with self.autocast():
+            with autocast(self.device, self.task.precision):
                 parts.append(extract(images))
         features = torch.cat(parts)
         if not features.isfinite().all():
@@ -60,11 +59,12 @@ def rate_at(progress: float, peak: float, warmup: float) -> float:
     return peak * (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float) -> None:
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float, scaler: GradScaler) -> None:
     """Take a step, and compute gradients for this optimiser's parameters alone."""
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    torch.autograd.backward(loss, inputs=parameters)
+    torch.autograd.backward(scaler.scale(loss), inputs=parameters)
     for group in optimiser.param_groups:
         group["lr"] = rate
-    optimiser.step()
+    scaler.step(optimiser)
+    scaler.update()
     optimiser.zero_grad()

@@ -1,4 +1,4 @@
-"""The run store: a folder with one JSON record a run. Folders merge by copying."""
+"""The run store: a folder with one JSON record a run."""
 
 import re
 import shutil
@@ -7,14 +7,15 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
 from cbmlib.kit.store.record import FORMAT, PausedRecord, Record, Run
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.support.files import write_text
+from cbmlib.kit.support.files import locked, write_text
+
+KEY = re.compile(r"[0-9a-f]{20}")
 
 
 class Store:
@@ -87,30 +88,21 @@ class Store:
     @contextmanager
     def claim(self, run: Run) -> Iterator[bool]:
         """Yield whether `run` is ours to train. The system frees a dead process's lock."""
-        self.work.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.work / f"{run.key}.lock")
-        with suppress(Timeout):
-            lock.acquire(blocking=False)
-        try:
-            if lock.is_locked:
+        with locked(self.work / f"{run.key}.lock", wait=False) as ours:
+            if ours:
                 for pattern in ("{}.*.partial", "paused/{}.*.partial", "work/{}/*.partial"):
                     for leftover in self.folder.glob(pattern.format(run.key)):
                         leftover.unlink()
-            yield lock.is_locked
-        finally:
-            lock.release()
+            yield ours
 
     def running(self) -> set[str]:
         """Return the keys of the runs that some process has claimed."""
         held = set()
         for path in self.work.glob("*.lock"):
-            try:
-                with FileLock(path, timeout=0):
-                    pass
-            except Timeout:
-                held.add(path.stem)
-            except PermissionError:  # Another user's lock cannot be tested.
-                pass
+            # Another user's lock cannot be tested.
+            with suppress(PermissionError), locked(path, wait=False) as free:
+                if not free:
+                    held.add(path.stem)
         return held
 
     def _failure(self, key: str) -> Path:
@@ -134,30 +126,36 @@ class Store:
         return self._read[path][1]
 
 
+class LaterFormat(UserError):
+    """Unlike a damaged record, this one must not be trained again and replaced."""
+
+
 def read_record(path: Path) -> Record | None:
     """Return the record at `path`, or None with a warning if it is damaged or contradicts itself."""
     try:
-        values = from_json(path.read_bytes())
+        return parse_record(path.read_bytes(), path)
+    except LaterFormat:
+        raise
+    except UserError as error:
+        warnings.warn(f"{error}; its run counts as missing", stacklevel=2)
+        return None
+
+
+def parse_record(content: bytes, path: PurePath) -> Record:
+    """Return the record in `content`, or raise UserError with the reason not to believe it."""
+    try:
+        values = from_json(content)
         is_later = values["format"] > FORMAT
         if not is_later:
-            kind = PausedRecord if "status" in values else Record
-            record = kind.model_validate(values)
-            fault = _misnamed(path, record) or record.contradiction()
+            record = (PausedRecord if "status" in values else Record).model_validate(values)
+            is_misnamed = KEY.fullmatch(path.stem) and path.stem != record.run.key
+            fault = (
+                f"its settings are those of run {record.run.key}" if is_misnamed else record.contradiction()
+            )
     except (ValueError, KeyError, TypeError, ZeroDivisionError, zlib.error):
-        warnings.warn(f"the record {path.name} is damaged; its run counts as missing", stacklevel=2)
-        return None
+        raise UserError(f"the record {path.name} is damaged") from None
     if is_later:
-        raise UserError(f"{path} has format {values['format']}, from a later cbmlib; upgrade to read it")
+        raise LaterFormat(f"{path} has format {values['format']}, from a later cbmlib; upgrade to read it")
     if fault:
-        warnings.warn(
-            f"the record {path.name} is not believed: {fault}; its run counts as missing", stacklevel=2
-        )
-        return None
+        raise UserError(f"the record {path.name} is not believed: {fault}")
     return record.with_classes(record.classes)
-
-
-def _misnamed(path: Path, record: Record) -> str | None:
-    is_a_key = re.fullmatch(r"[0-9a-f]{20}", path.stem)
-    if is_a_key and path.stem != record.run.key:
-        return f"its settings are those of run {record.run.key}"
-    return None

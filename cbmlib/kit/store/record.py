@@ -13,7 +13,7 @@ from cbmlib.kit.store import scores
 from cbmlib.kit.support.files import digest_of
 from cbmlib.kit.support.settings import Recipe
 
-FORMAT = 3
+FORMAT = 4
 _FORMAT_2_SETTINGS = {
     "rate_schedule",
     "nesterov",
@@ -27,6 +27,9 @@ _FORMAT_2_SETTINGS = {
 }
 # Raise this when a change to training gives other results for the same settings.
 ALGORITHM = 1
+_MOST_PACKED_BYTES = 40_000_000  # ten million samples
+
+Precision = Literal["fp32", "fp16", "bf16"]
 
 
 class Frozen(BaseModel):
@@ -47,7 +50,7 @@ class Run(Frozen):
     recipe: Recipe
     regimes: tuple[RegimeSpec, ...]
     seed: int
-    precision: Literal["fp32", "bf16"]
+    precision: Precision  # in which it was begun; see `Record.precisions`
     inputs: dict[str, str]  # content hashes of the data, weights, similarity, regime files and what they read
     algorithm: int = ALGORITHM
 
@@ -80,7 +83,7 @@ class Run(Frozen):
 class Record(Frozen):
     """A finished run, or with `error` set a failed one."""
 
-    format: int = 1
+    format: int = FORMAT
     run: Run
     profile: str
     error: str | None = None
@@ -108,6 +111,12 @@ class Record(Frozen):
     @property
     def is_finished(self) -> bool:
         return self.error is None
+
+    @property
+    def precisions(self) -> list[str]:
+        """Those that its epochs were trained in, in order. Only an epoch in fp16 has a loss scale."""
+        used = ["fp16" if "loss_scale" in epoch else self.run.precision for epoch in self.history]
+        return list(dict.fromkeys(used or [self.run.precision]))
 
     def with_classes(self, classes: list[str]) -> Self:
         """Return the record under these names, which decide what its sensitivity and specificity are."""
@@ -155,7 +164,6 @@ class Record(Frozen):
 class PausedRecord(Record):
     """A run as far as its last checkpoint. It has a history, and no metrics."""
 
-    format: int = 2
     status: Literal["paused"] = "paused"
 
     @property
@@ -170,4 +178,8 @@ def pack(classes: np.ndarray | None) -> str:
 
 
 def unpack(text: str) -> np.ndarray:
-    return np.frombuffer(zlib.decompress(base64.b64decode(text)) if text else b"", "<u4").astype(np.int64)
+    unpacker = zlib.decompressobj()
+    content = unpacker.decompress(base64.b64decode(text), _MOST_PACKED_BYTES)
+    if text and not unpacker.eof:
+        raise ValueError("cut short, or too long")
+    return np.frombuffer(content, "<u4").astype(np.int64)

@@ -1,9 +1,11 @@
-"""Atomic writes and content hashes."""
+"""Atomic writes, locks and content hashes."""
 
+import fcntl
 import hashlib
 import json
 import os
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +31,26 @@ def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str, *, durable: bool = True) -> None:
     with atomic_write(path, durable=durable) as file:
         file.write(text.encode())
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Yield whether the lock at `path` is ours. The system frees that of a dead process.
+
+    Not by filelock: on a disk without locks it leaves a marker file, which a stopped machine never removes.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        ours = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            ours = False
+        except OSError:
+            warnings.warn(
+                f"the disk under {path.parent} has no locks; run one command at a time on it", stacklevel=1
+            )
+        yield ours
 
 
 def digest_of(value: object) -> str:

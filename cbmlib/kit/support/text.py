@@ -53,7 +53,11 @@ def _encoding_of(raw: bytes) -> str | None:
             return "utf-8"
     options: dict[str, Any] = {}
     if "prefer_superset" in inspect.signature(chardet.detect).parameters:
-        options = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "max_bytes": len(raw), "prefer_superset": True}
+        options = {
+            "encoding_era": chardet.EncodingEra.MODERN_WEB,
+            "max_bytes": len(raw),
+            "prefer_superset": True,
+        }
     return chardet.detect(raw, **options)["encoding"]
 
 

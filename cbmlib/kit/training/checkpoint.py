@@ -1,4 +1,4 @@
-"""A run's checkpoint: tensors and plain values, never code. Format 2 adds the key and regimes' state."""
+"""A run's checkpoint: tensors and plain values, never code. See docs/formats.md."""
 
 import io
 import math
@@ -12,18 +12,21 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from cbmlib.kit.regimes import Regime
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import atomic_write
-from cbmlib.kit.training.epochs import applied_values, declared_state
+from cbmlib.kit.training.hooks import applied_values, declared_state
 from cbmlib.kit.training.interface import Epoch, Task
 
-FORMAT = 2
+FORMAT = 3
 
 SAVING_SHARE = 0.02  # of the time spent training
-_LONG_EPOCH_SECONDS, _MOST_UNSAVED_SECONDS, _DEADLINE_MARGIN_SECONDS = 5, 60, 5
+# A network drive may take a file at once and upload it later, so size earns a wait too, of up to 5 minutes.
+_SECONDS_PER_BYTE, _MOST_SECONDS_FOR_SIZE = 3e-6, 300
+_DEADLINE_MARGIN_SECONDS = 5
 # What each optimiser keeps for a parameter, and the others do not.
 _TELLING_MOMENT = {"SGD": "momentum_buffer", "AdamW": "exp_avg_sq", "Adamax": "exp_inf"}
 
@@ -31,8 +34,7 @@ _TELLING_MOMENT = {"SGD": "momentum_buffer", "AdamW": "exp_avg_sq", "Adamax": "e
 class Checkpoint:
     """Saves and restores `parts` (models and optimisers, by name) and the regimes' state.
 
-    A trainer calls `restore` once, and `end_epoch` after every epoch. `rate` gives the rate that a
-    0-based epoch records; it helps to recognise a checkpoint that carries no key.
+    `rate` gives the rate that a 0-based epoch records; it helps to recognise a checkpoint with no key.
     """
 
     def __init__(
@@ -41,18 +43,21 @@ class Checkpoint:
         parts: Mapping[str, nn.Module | Optimizer],
         regimes: Sequence[Regime] = (),
         rate: Callable[[int], float] | None = None,
+        scaler: GradScaler | None = None,
     ) -> None:
         self.task, self.parts, self.rate = task, parts, rate
         self.regimes = list(regimes)
+        self.scaler = scaler or GradScaler(enabled=False)
         self._unsaved: dict[str, Any] | None = None
         self._next_save = -math.inf
 
     def restore(self) -> list[Epoch]:
         """Load the checkpoint, if this run has one, and return the epochs that it has trained."""
         path = self.task.checkpoint
-        if not path.exists():
+        try:
+            state = _read(path)
+        except FileNotFoundError:
             return []
-        state = _read(path, checked=True)
         fault = "is damaged" if state is None else self._sign_of_another_run(state)
         if state is None or fault:
             moved = _set_aside(path)
@@ -68,6 +73,8 @@ class Checkpoint:
                 part.load_state_dict(state[name])
         for name, tensor in declared_state(self.regimes).items():
             tensor.copy_(state["regimes"][name])
+        if state.get("scaler"):
+            self.scaler.load_state_dict(state["scaler"])
         return list(state["history"])
 
     def end_epoch(self, history: list[Epoch]) -> None:
@@ -102,13 +109,14 @@ class Checkpoint:
         self._unsaved = None
         for name, part in self.parts.items():
             state[name] = part.state_dict()["state"] if isinstance(part, Optimizer) else part.state_dict()
-        _write(self.task.checkpoint, state | {"key": self.task.key})
-        now = time.monotonic()
-        self._next_save = now + min((now - started) / SAVING_SHARE, _MOST_UNSAVED_SECONDS)
+        _write(self.task.checkpoint, state | {"key": self.task.key, "scaler": self.scaler.state_dict()})
         self.task.on_checkpoint(state["history"])
+        for_size = min(self.task.checkpoint.stat().st_size * _SECONDS_PER_BYTE, _MOST_SECONDS_FOR_SIZE)
+        now = time.monotonic()
+        self._next_save = now + max((now - started) / SAVING_SHARE, for_size)
 
     def _is_time(self, history: list[Epoch]) -> bool:
-        if time.monotonic() >= self._next_save or history[-1].get("seconds", 0) > _LONG_EPOCH_SECONDS:
+        if time.monotonic() >= self._next_save:
             return True
         # The next epoch may be one that is scored, and so slower than the last.
         slowest = max(epoch.get("seconds", 0) for epoch in history[-self.task.recipe.evaluate_every :])
@@ -161,7 +169,10 @@ def checkpoint_history(path: Path, key: str = "") -> list[Epoch]:
 
     There are none if it is missing, unreadable, or carries another key than `key`.
     """
-    state = _read(path, checked=False)
+    try:
+        state = _read(path, whole=False)
+    except OSError:
+        return []
     if state is None or (key and state.get("key") and state["key"] != key):
         return []
     return list(state["history"])
@@ -175,15 +186,18 @@ def _write(path: Path, state: dict[str, Any]) -> None:
         file.write(buffer.getbuffer())
 
 
-def _read(path: Path, checked: bool) -> dict[str, Any] | None:
-    """Return the saved state; None if it is missing or damaged. `checked` reads and verifies all of it."""
+def _read(path: Path, whole: bool = True) -> dict[str, Any] | None:
+    """Return the saved state, or None if it is damaged. `whole` reads and verifies the weights too."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if checked and archive.testzip() is not None:
+        # Read first: zipfile and torch would report a failed read as damage.
+        source = io.BytesIO(path.read_bytes()) if whole else path
+        if isinstance(source, io.BytesIO):
+            if zipfile.ZipFile(source).testzip() is not None:
                 return None
-        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=not checked)
+            source.seek(0)
+        state: dict[str, Any] = torch.load(source, map_location="cpu", weights_only=True, mmap=not whole)
         is_later = state["format"] > FORMAT
-    except (PermissionError, MemoryError):
+    except (OSError, MemoryError):  # The machine's fault, and not the file's.
         raise
     except Exception:  # Damage shows up as nearly any type of error.
         return None

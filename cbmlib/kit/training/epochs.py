@@ -1,87 +1,36 @@
-"""Calling the regimes' hooks that come before and after an epoch, and checking what they return."""
+"""What every trainer does round its own loop: going on from a checkpoint, and closing each epoch."""
 
-import torch
-from torch import Tensor
+import math
+import time
 
-from cbmlib.kit.regimes import EpochMean, Regime, hook_error, overrides
-from cbmlib.kit.regimes.user_files import HookError
-from cbmlib.kit.training.interface import Epoch
-from cbmlib.kit.training.streams import stream_seed
+from cbmlib.kit.training.checkpoint import Checkpoint
+from cbmlib.kit.training.interface import DivergedError, Epoch
 
-
-class ChoiceError(HookError):
-    """A regime's `select` chose no sample, or one that the run does not have."""
+_LEAST_LOSS_SCALE = 1e-4
 
 
-def start_regimes(regimes: list[Regime], epoch: int) -> None:
-    clear_means(regimes)
-    for regime in regimes:
-        regime.set_epoch(epoch)
+class Epochs:
+    """Restores `checkpoint`. The trainer then trains each epoch of `left`, and tells `end` of it."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self.history = checkpoint.restore()
+        self.left = range(len(self.history), checkpoint.task.recipe.epochs)
+        self._started = time.perf_counter()
+
+    def end(self, values: Epoch) -> None:
+        entry = {"epoch": len(self.history) + 1} | values | {"seconds": time.perf_counter() - self._started}
+        if self.checkpoint.scaler.is_enabled():
+            entry["loss_scale"] = self.checkpoint.scaler.get_scale()
+            # Every step is being skipped, though the loss looks sound.
+            if entry["loss_scale"] < _LEAST_LOSS_SCALE:
+                raise DivergedError("diverged: the gradients overflow at every scale; lower learning_rate")
+        self.history.append(entry)
+        self.checkpoint.end_epoch(self.history)
+        self._started = time.perf_counter()
 
 
-def clear_means(regimes: list[Regime]) -> None:
-    for regime in regimes:
-        for value in vars(regime).values():
-            if isinstance(value, EpochMean):
-                value.clear()
-
-
-def applied_values(regimes: list[Regime]) -> Epoch:
-    """Return what the regimes applied in the epoch, under names such as `cbm.ratio`."""
-    values: Epoch = {}
-    for regime in regimes:
-        applied = regime.applied()
-        try:
-            values |= {f"{regime.name}.{name}": float(value) for name, value in applied.items()}
-        except (AttributeError, TypeError, ValueError, RuntimeError):
-            raise hook_error(regime, "applied", "must return a dict with one number for each name") from None
-    return values
-
-
-def regime_states(regimes: list[Regime]) -> dict[str, dict[str, Tensor]]:
-    states = {}
-    for regime in regimes:
-        state = regime.state()
-        if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
-            raise hook_error(regime, "state", "must return a dict of tensors; keep numbers in tensors too")
-        states[regime.name] = state
-    return states
-
-
-def declared_state(regimes: list[Regime]) -> dict[str, Tensor]:
-    """Return the tensors that a checkpoint holds for the regimes, under names such as `dihcl.hardness`."""
-    tensors: dict[str, Tensor] = {}
-    for owner, state in regime_states(regimes).items():
-        tensors |= {f"{owner}.{name}": value.detach() for name, value in state.items()}
-    return tensors
-
-
-def chosen_samples(regimes: list[Regime], order: Tensor, seed: int, epoch: int) -> Tensor:
-    """Return what the regimes select of `order`, on the CPU."""
-    for regime in regimes:
-        if overrides(type(regime), "select"):
-            device = regime.context.device
-            # Forked, so that dropout draws as it does without this regime.
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                torch.manual_seed(stream_seed(seed, epoch, f"select {regime.name}"))
-                order = _checked(regime, regime.select(order.to(device)), epoch)
-    return order
-
-
-def _checked(regime: Regime, chosen: object, epoch: int) -> Tensor:
-    try:
-        indices = torch.as_tensor(chosen).cpu()
-    except (TypeError, ValueError, RuntimeError):
-        raise hook_error(regime, "select", f"must return indices, not {type(chosen).__name__}") from None
-    if indices.numel() == 0:
-        problem = f"chose no sample in epoch {epoch + 1}; keep at least one"
-        raise ChoiceError(str(hook_error(regime, "select", problem)))
-    if indices.ndim != 1 or indices.is_floating_point() or indices.dtype == torch.bool:
-        found = f"{indices.dtype} of shape {tuple(indices.shape)}"
-        raise hook_error(
-            regime, "select", f"must return one row of indices, such as order[mask], not {found}"
-        )
-    if indices.min() < 0 or indices.max() >= regime.context.samples:
-        problem = f"chose an index outside 0 to {regime.context.samples - 1}"
-        raise ChoiceError(str(hook_error(regime, "select", problem)))
-    return indices.long()
+def check_finite(values: Epoch, epoch: int, remedy: str = "lower learning_rate") -> None:
+    for name, value in values.items():
+        if not math.isfinite(value):
+            raise DivergedError(f"diverged: the {name} is {value} in epoch {epoch + 1}; {remedy}")

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from cbmlib.kit.regimes import Context, Regime, build_regime
+from cbmlib.kit.store.record import Precision
 from cbmlib.kit.support.settings import Recipe
 
 Epoch = dict[str, float]
@@ -32,7 +33,7 @@ class Task:
     data: Path  # the prepared data set
     checkpoint: Path
     device: str = "cpu"
-    precision: str = "fp32"
+    precision: Precision = "fp32"
     compile: bool = False
     weights: Path | None = None
     similarity: Path | None = None

@@ -61,9 +61,13 @@ def build_optimiser(
         own_rate = torch.tensor(rate, device=example.device) if on_gpu else rate
         groups.append({"params": parameters, "depth": depth, "lr": own_rate})
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(
+        sgd = torch.optim.SGD(
             groups, rate, momentum=recipe.momentum, weight_decay=decay, nesterov=recipe.nesterov, fused=fused
         )
+        # If an overflow skips its first step, fused SGD goes on with uninitialised memory as its momentum.
+        for parameter in depths if recipe.momentum else ():
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=fused, capturable=on_gpu)
     # torch has no fused Adamax.

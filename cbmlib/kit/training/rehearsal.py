@@ -18,21 +18,21 @@ from cbmlib.kit.regimes.user_files import HookError
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.support.tracebacks import first_line
-from cbmlib.kit.training.epochs import ChoiceError, applied_values, chosen_samples, declared_state
 from cbmlib.kit.training.holdings import holdings
+from cbmlib.kit.training.hooks import ChoiceError, applied_values, chosen_samples, declared_state
 from cbmlib.kit.training.interface import Task
 from cbmlib.kit.training.kind import TaskKind, Trial
 
 _CLASSES, _SAMPLES, _BATCH_SIZE = 2, 8, 2
 _SMALL_IMAGE, _EPOCHS_IF_SMALL = 64**2, 7
-_HARMLESS_RATE = 1e-6  # On so few samples, the real one could make the model diverge.
+HARMLESS_RATE = 1e-6  # On so few samples, the real one could make the model diverge.
 
 Values = dict[Any, Tensor]
 
 
 def start_trial(kind: TaskKind, task: Task, pixels: np.ndarray, classes: int) -> Trial | None:
     """Set `task` up on `pixels`, eagerly and on the processor."""
-    recipe = task.recipe.model_copy(update={"learning_rate": _HARMLESS_RATE})
+    recipe = task.recipe.model_copy(update={"learning_rate": HARMLESS_RATE})
     task = replace(task, recipe=recipe, device="cpu", precision="fp32", compile=False)
     return kind.trial(task, pixels, classes)
 
@@ -57,7 +57,7 @@ def rehearse(kind: TaskKind, recipe: Recipe, regimes: Mapping[str, Mapping[str, 
     """Raise UserError if a hook of `regimes` fails, or if a resumed run would differ from an unbroken one."""
     for name in regimes:
         _check_signatures(REGISTRY[name])
-    pixels = _noise(kind.shape(recipe))
+    pixels = noise(kind.shape(recipe), _SAMPLES)
     with TemporaryDirectory() as folder:
         similarity = Path(folder, "similarity.npy")
         np.save(similarity, np.eye(_CLASSES))
@@ -167,9 +167,9 @@ def _epochs_to_try(epochs: int, shape: tuple[int, ...]) -> list[int]:
     return sorted(chosen)
 
 
-def _noise(shape: tuple[int, ...]) -> np.ndarray:
+def noise(shape: tuple[int, ...], count: int) -> np.ndarray:
     """Return random samples in the form in which pictures, or volumes, are stored."""
     random = np.random.default_rng(0)
     if len(shape) == 3:
-        return random.standard_normal((_SAMPLES, *shape, 1), dtype=np.float32)
-    return random.integers(256, size=(_SAMPLES, *shape, 3), dtype=np.uint8)
+        return random.standard_normal((count, *shape, 1), dtype=np.float32)
+    return random.integers(256, size=(count, *shape, 3), dtype=np.uint8)

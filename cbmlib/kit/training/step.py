@@ -1,7 +1,6 @@
 """One training step. It never reads a value back from the device."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from cbmlib.kit.regimes import Batch, Context, Regime
 from cbmlib.kit.training.augment import RANDOM_NUMBERS, augment, normalise
 from cbmlib.kit.training.hooks import transformed_batch, transformed_losses
+from cbmlib.kit.training.precision import autocast, loss_scaler
 
 Objective = Callable[..., tuple[Tensor, Tensor]]
 
@@ -26,6 +26,7 @@ class Step:
     ) -> None:
         self.model, self.regimes, self.optimiser, self.context = model, regimes, optimiser, context
         self.labels, self.precision = labels, precision
+        self.scaler = loss_scaler(context.device, precision)
         self.totals = torch.zeros(2, device=context.device)  # the epoch's summed loss and hits
         self.on_batch: Callable[[Batch], None] | None = None  # is shown what the model is shown
         balanced = context.recipe.class_weights == "balanced"
@@ -35,12 +36,6 @@ class Step:
         """Return how many numbers an image needs from each stream, in the order of `noises`."""
         counts = {"augmentation": RANDOM_NUMBERS[self.context.recipe.augmentation]}
         return counts | {f"regime {regime.name}": regime.random_numbers() for regime in self.regimes}
-
-    def autocast(self) -> AbstractContextManager[object]:
-        if self.precision == "fp32":
-            return nullcontext()
-        # The cast cache would outlive a CUDA graph's capture.
-        return torch.autocast(self.context.device.type, torch.bfloat16, cache_enabled=False)
 
     def shown_batch(self, pixels: Tensor, indices: Tensor, *noises: Tensor) -> Batch:
         """Return stored pixels as the model is shown them: augmented, and changed by the regimes."""
@@ -60,7 +55,7 @@ class Step:
             # A sample's weight is applied last, so that regimes judge it by its unweighted loss.
             weights = (targets * self.class_weights).sum(1)
             targets = targets * self.class_weights / weights[:, None]
-        with self.autocast():
+        with autocast(self.context.device, self.precision):
             logits = self.model(batch.images).float()
             losses = F.cross_entropy(
                 logits, targets, reduction="none", label_smoothing=recipe.label_smoothing
@@ -74,8 +69,9 @@ class Step:
     def update(self, objective: Objective, *inputs: Tensor) -> None:
         self.optimiser.zero_grad()
         loss, totals = objective(*inputs)
-        loss.backward()
-        self.optimiser.step()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
         self.totals += totals
 
     def gradients(self) -> list[Tensor]:
