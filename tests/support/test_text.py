@@ -36,6 +36,13 @@ def test_unicode_is_no_guess_however_late_it_shows(tmp_path, saved_as):
     assert read_text(tmp_path / "a.yaml", notes=notes).endswith("\nname: Норма") and not notes
 
 
+def test_utf_8_is_not_left_to_chardet_5(tmp_path, monkeypatch):
+    monkeypatch.setattr("chardet.detect", lambda byte_str: {"encoding": "ISO-8859-1"})
+    for saved_as in ("utf-8", "latin-1"):
+        (tmp_path / "a.yaml").write_text("name: é", saved_as)
+        assert read_yaml(tmp_path / "a.yaml") == {"name": "é"}
+
+
 def test_a_wrong_encoding_is_named(tmp_path):
     (path := tmp_path / "own.yaml").write_text("weights: Мои веса.pt", "cp1251")
     assert read_yaml(path) == {"weights": "Мои веса.pt"}

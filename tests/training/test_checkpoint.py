@@ -1,8 +1,11 @@
 """When a checkpoint is written, and which ones are believed."""
 
+import os
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -11,7 +14,7 @@ from cbmlib.kit.regimes import Context
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
 from cbmlib.kit.training import checkpoint as module
-from cbmlib.kit.training.checkpoint import Checkpoint, checkpoint_history
+from cbmlib.kit.training.checkpoint import SAVING_SHARE, Checkpoint, checkpoint_history
 from cbmlib.kit.training.hooks import applied_values
 from cbmlib.kit.training.interface import Task
 
@@ -47,11 +50,42 @@ def rewrite(path, **changes):
     torch.save({name: value for name, value in state.items() if value is not None}, path)
 
 
-def test_quick_epochs_are_saved_by_time_and_slow_ones_always(a_task):
+def test_epochs_are_saved_by_time_and_before_a_deadline(a_task):
     assert saved_epochs(a_task) == [1, 7]
     assert saved_epochs(replace(a_task, deadline=time.time() + 3600)) == [1, 7]
-    assert saved_epochs(a_task, seconds=10) == [1, 2, 3, 4, 5, 6, 7]
     assert saved_epochs(replace(a_task, deadline=time.time() + 1)) == [1, 2, 3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(("write_seconds", "megabytes"), [(2, 0), (20, 0), (0, 90)])
+def test_saving_keeps_to_its_share_of_the_time_and_of_the_disk(a_task, monkeypatch, write_seconds, megabytes):
+    clock, saved, history = SimpleNamespace(monotonic=lambda: now), [], []
+    now = 0
+
+    def write(path, state):
+        nonlocal now
+        now += write_seconds
+        saved.append(len(state["history"]))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        os.truncate(path, megabytes * 10**6)
+
+    for name, value in {"SAVING_SHARE": SAVING_SHARE, "time": clock, "_write": write}.items():
+        monkeypatch.setattr(module, name, value)
+    checkpoint = Checkpoint(replace(a_task, recipe=Recipe(epochs=200)), {})
+    for epoch in range(200):
+        now += 12
+        history.append({"epoch": epoch + 1, "seconds": 12})
+        checkpoint.end_epoch(history)
+    assert len(saved) * write_seconds < 0.05 * now and len(saved) * megabytes < 1000
+    assert max(np.diff(saved)) * 12 <= max(300, 60 * write_seconds)
+
+
+def test_a_format_2_checkpoint_goes_on_in_fp16(a_task):
+    saved_epochs(a_task)
+    rewrite(a_task.checkpoint, format=2, scaler=None)
+    checkpoint = checkpoint_of(a_task)
+    checkpoint.scaler = torch.amp.GradScaler("cpu")
+    assert len(checkpoint.restore()) == 7
 
 
 @pytest.mark.parametrize(("paused", "saved"), [(3, 3), (8, 7)])
@@ -80,7 +114,7 @@ def test_a_pause_is_saved(a_task, paused, saved):
 )
 def test_a_format_1_checkpoint_is_known_by_its_content(a_task, changes, arguments, named):
     saved_epochs(a_task)
-    rewrite(a_task.checkpoint, format=1, key=None, regimes=None)
+    rewrite(a_task.checkpoint, format=1, key=None, regimes=None, scaler=None)
     assert len(checkpoint_of(a_task).restore()) == 7
     with pytest.warns(UserWarning, match=f"of another run .*{named}"):
         assert checkpoint_of(replace(a_task, **changes), **arguments).restore() == []
@@ -102,7 +136,7 @@ def test_what_is_not_believed_is_moved_out_of_the_runs_folder(a_task, tmp_path, 
 
 def test_a_later_format_is_refused_and_left_alone(a_task):
     saved_epochs(a_task, until=1)
-    rewrite(a_task.checkpoint, format=3, history=None)
+    rewrite(a_task.checkpoint, format=module.FORMAT + 1, history=None)
     content = a_task.checkpoint.read_bytes()
     with pytest.raises(UserError, match="upgrade"):
         checkpoint_of(a_task).restore()
