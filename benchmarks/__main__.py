@@ -12,7 +12,7 @@ from benchmarks.core import core
 from benchmarks.gpu import gpu
 from benchmarks.planning import planning
 from benchmarks.preparation import decoding, preparation
-from benchmarks.training import cached, recommended, regimes, sweep
+from benchmarks.training import cached, memory, recommended, regimes, saving, sweep
 from cbmlib.kit.executors.hardware import describe_hardware
 
 PARTS: dict[str, Callable[[Path], None]] = {
@@ -20,6 +20,8 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "recommended": recommended,
     "regimes": regimes,
     "sweep": sweep,
+    "memory": memory,
+    "saving": saving,
     "cached": cached,
     "planning": planning,
     "decoding": decoding,

@@ -10,10 +10,12 @@ import torch
 from benchmarks.common import baseline_loop, convolution_rate, interleaved, report, timed, write_noise
 from cbmlib.kit.classification.trainer import Trainer
 from cbmlib.kit.compiled.step import CompiledStep
+from cbmlib.kit.executors.hardware import set_up_torch
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.cost import estimate
 from cbmlib.kit.experiments.study import Study
 from cbmlib.kit.training.checkpoint import SAVING_SHARE
+from cbmlib.kit.training.precision import DTYPES
 
 _SIZE = (50_000, 10_000)
 _TIMED_EPOCHS = 5
@@ -60,7 +62,7 @@ def gpu(scratch: Path) -> None:
     report(
         "200 epochs, extrapolated, with start and saving", f"{total:.0f} s", "180 s on an H100", total <= 180
     )
-    peak = convolution_rate("cuda", torch.bfloat16 if job.run.precision == "bf16" else torch.float32)
+    peak = convolution_rate("cuda", DTYPES[job.precision])
     flop = estimate(study.design.conditions[0], "cuda", [], _SIZE).flop / job.run.recipe.epochs
     report("share of the convolution's rate", f"{flop / ours / peak:.0%} of {peak / 1e12:.0f} TFLOP a second")
 
@@ -103,8 +105,7 @@ def _in_processes(job: Job, count: int) -> tuple[float, float] | None:
 
 
 def _trainer(job: Job) -> Trainer:
-    torch.set_num_threads(job.threads)
-    torch.backends.cudnn.benchmark = True
+    set_up_torch(job.threads)
     return Trainer(job.task())
 
 

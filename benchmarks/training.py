@@ -1,12 +1,16 @@
-"""The cost of each regime, of a sweep, and of a cached table, on the CPU."""
+"""The cost of each regime, of a sweep, of saving, and of a cached table, on the CPU."""
 
 import contextlib
 import io
+import math
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -16,8 +20,11 @@ import cbmlib
 from benchmarks.common import convolution_rate, interleaved, report, timed, write_noise
 from cbmlib.kit.classification.trainer import Trainer
 from cbmlib.kit.executors.job import Job
+from cbmlib.kit.executors.local import run_locally
 from cbmlib.kit.experiments.cost import estimate
 from cbmlib.kit.experiments.study import Study
+from cbmlib.kit.store.folder import Store
+from cbmlib.kit.training import checkpoint
 
 _SIZE = (5_000, 10_000)
 _BASELINE_SWEEP = """
@@ -122,6 +129,51 @@ def sweep(scratch: Path) -> None:
     peak = cores * convolution_rate("cpu")
     report("share of the convolution's rate", f"{flop / ours / peak:.0%} of {peak / 1e9:.0f} GFLOP a second")
     report("peak memory of a worker", f"{max(record.peak_memory_mb for record in results.records):.0f} MB")
+
+
+def memory(scratch: Path) -> None:
+    """Give one worker 30 short runs of the full ResNet-18, each of which holds about 130 MB."""
+    jobs = _jobs(_study(scratch, "cbm", "0-29", "width=1 epochs=1 refresh_statistics=false", size=(20, 10)))
+    store = Store(jobs[0].store)
+    with contextlib.redirect_stdout(io.StringIO()):
+        run_locally(jobs, store, 1)
+    peaks = [store.finished()[job.run.key].peak_memory_mb for job in jobs]
+    measured = ", ".join(f"{peaks[number - 1]:.0f}" for number in (2, 10, 20, 30))
+    report(
+        "a worker's peak after 2, 10, 20 and 30 runs", f"{measured} MB", "flat", peaks[-1] < peaks[1] + 130
+    )
+
+
+def saving(scratch: Path) -> None:
+    """Save the full ResNet-18 as a run of 200 epochs would. Only training and the slow disk are imagined."""
+    (job,) = _jobs(_study(scratch, "cbm", "0", "width=1 epochs=200", size=(20, 10)))
+    for epoch_seconds, megabytes_a_second in ((15, math.inf), (15, 45), (15, 5), (2, math.inf), (2, 45)):
+        trainer = Trainer(job.task())
+        trainer.train_epoch(0)  # The optimiser's state is half of a checkpoint.
+        share, gigabytes = _saving_share(trainer.checkpoint, epoch_seconds, megabytes_a_second)
+        disk = "this disk" if math.isinf(megabytes_a_second) else f"{megabytes_a_second} MB/s"
+        measured = f"{share:.1%} of the run, {gigabytes:.1f} GB written"
+        report(f"saving, epochs of {epoch_seconds} s, {disk}", measured, "5%", share < 0.05)
+
+
+def _saving_share(keeper: checkpoint.Checkpoint, epoch_seconds: int, disk_rate: float) -> tuple[float, float]:
+    """Return the share of the time that goes into saving, and the gigabytes written."""
+    history: list[dict[str, float]] = []
+    megabytes, write = [], checkpoint._write
+
+    def counted(path: Path, state: dict[str, Any]) -> None:
+        write(path, state)
+        megabytes.append(path.stat().st_size / 1e6)
+
+    def clock() -> float:
+        return time.monotonic() + len(history) * epoch_seconds + sum(megabytes) / disk_rate
+
+    started = clock()
+    with mock.patch.multiple(checkpoint, _write=counted, time=SimpleNamespace(monotonic=clock)):
+        for epoch in range(keeper.task.recipe.epochs):
+            history.append({"epoch": epoch + 1, "seconds": epoch_seconds})
+            keeper.end_epoch(history)
+    return 1 - len(history) * epoch_seconds / (clock() - started), sum(megabytes) / 1e3
 
 
 def cached(scratch: Path) -> None:

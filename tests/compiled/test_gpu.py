@@ -84,6 +84,13 @@ def test_a_bf16_graph_passes_the_check_of_every_epoch(gpu_task):
         assert epoch["cbm.hidden_share"] == pytest.approx(epoch["cbm.hidden_patches"] / 16, abs=1e-3)
 
 
+def test_fp16_follows_fp32_across_a_resume(gpu_task):
+    half = replace(gpu_task("cbm"), precision="fp16")
+    interrupt_after(half, 1, train)
+    low, full = (train(a_task).history[-1] for a_task in (half, gpu_task("cbm")))
+    assert low["loss_scale"] >= 1 and low["loss"] == pytest.approx(full["loss"], rel=0.2)
+
+
 def test_workers_share_the_gpu(tmp_path):
     shared = study(tmp_path, regimes="conventional,cbm", jobs=2)
     assert {job.device for job in jobs_of(shared)} == {"cuda"}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from cbmlib.kit.store.folder import KEY, Store, parse_record, read_record
@@ -21,7 +21,7 @@ _PROFILE = re.compile(r"\w[\w .+-]{0,99}")  # It becomes a folder's name.
 class _File(NamedTuple):
     name: PurePath  # only ever shown: where a record goes follows from its checked content
     size: int
-    open: Callable[[], IO[bytes]]
+    open: Callable[[], IO[Any]]
 
 
 def zip_records(results: Path, profile: str) -> Path:
@@ -111,6 +111,6 @@ def _content(file: _File) -> bytes:
         raise UserError(f"the record {file.name.name} is larger than the limit of {MAX_RECORD_BYTES:,} bytes")
     try:
         with file.open() as stream:
-            return stream.read(file.size)
+            return bytes(stream.read(file.size))
     except (OSError, EOFError, BadZipFile, RuntimeError, zlib.error):  # RuntimeError: it has a password.
         raise UserError(f"the record {file.name.name} cannot be read; get it again") from None
