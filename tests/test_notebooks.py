@@ -61,7 +61,8 @@ def test_an_arm_added_in_a_cell_trains_and_joins_the_table(tmp_path):
     "name", sorted(set(experiment_names()) - {"augmentation_long", "full_cifar", "vessels"})
 )
 def test_a_notebook_copes_with_a_single_new_run(name, tmp_path):
-    last = kit.Study(name, "smoke", results=tmp_path, train=False).design.conditions[-1].arm.name
+    conditions = kit.Study(name, "smoke", results=tmp_path, train=False).design.conditions
+    last = [condition.arm.name for condition in conditions if not condition.idle][-1]
     options = {"profile": "smoke", "regimes": last, "seeds": "0", "train": name not in ("table3", "figure7")}
     run(name, tmp_path, **options)
     assert pd.read_csv(tmp_path / f"results/smoke/{name}.csv").n[0] == int(options["train"])

@@ -19,6 +19,7 @@ from .reporting.plots import plot_applied, plot_curves, plot_intervals, plot_rel
 from .reporting.saving import save
 from .reporting.style import use_style
 from .robustness.scoring import by_shift, score_robustness
+from .store.merging import zip_records
 from .study import Study
 from .support.errors import UserError
 from .support.settings import Settings
@@ -66,4 +67,5 @@ __all__ = [
     "sweep",
     "train",
     "use_style",
+    "zip_records",
 ]

@@ -155,7 +155,7 @@ def test_compare_holds_out_validation_data_and_hands_over_a_whole_model(command,
     text = (tmp_path / "results/smoke/compare_answer.txt").read_text()
     assert "is damaged, or another run's" in text and offered.name not in text
     monkeypatch.chdir(tmp_path / "results")
-    rerun, predict = [shlex.split(line) for line in text.splitlines() if re.search(" (rerun|predict) ", line)]
+    predict, rerun = [shlex.split(line) for line in text.splitlines() if re.search(" (rerun|predict) ", line)]
     assert shutil.which(predict[0])
     label = command(*predict[predict.index("predict") :]).splitlines()[1].split(",")[1]
     assert f"/{label}/" in predict[-1]

@@ -107,7 +107,7 @@ def row_of(record: Record | None) -> Row:
         "peak_memory_mb": record.peak_memory_mb or math.nan,
         "threads": record.threads,
         "hardware": record.hardware,
-        "precision": record.run.precision,
+        "precision": " and then ".join(record.precisions),
         "torch": record.versions.get("torch", ""),
         "date": record.date,
         "data_hash": record.run.inputs.get("data", ""),

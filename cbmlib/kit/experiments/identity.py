@@ -7,18 +7,17 @@ not, as in the report, they are taken from the stored runs.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from cbmlib.kit.experiments.condition import Condition, setup_of
 from cbmlib.kit.experiments.design import Design
 from cbmlib.kit.experiments.results import ConditionResult, Results
 from cbmlib.kit.store.folder import Store
-from cbmlib.kit.store.record import ALGORITHM, Record, Run
+from cbmlib.kit.store.record import ALGORITHM, Precision, Record, Run
 from cbmlib.kit.store.sources import regime_inputs
 from cbmlib.kit.support.project import SHIPPED
 
 Hashes = dict[str, str]  # of the data, the weights and the regime files
-PRECISIONS = ("fp32", "bf16", "fp16")
+PRECISIONS: tuple[Precision, ...] = ("fp32", "bf16", "fp16")
 
 _COMMITTED: dict[Path, Store] = {}  # A store remembers what it has read.
 
@@ -39,7 +38,7 @@ def all_records(store: Store, profile: str, fresh: bool = False) -> list[Record]
     return records + [record for record in committed if record.run.key not in finished]
 
 
-def run_of(condition: Condition, seed: int, precision: Any, inputs: Hashes) -> Run:
+def run_of(condition: Condition, seed: int, precision: Precision, inputs: Hashes) -> Run:
     return Run(
         recipe=condition.recipe, regimes=condition.regimes, seed=seed, precision=precision, inputs=inputs
     )

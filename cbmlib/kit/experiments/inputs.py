@@ -11,7 +11,7 @@ import torch
 from cbmlib.kit.data.catalog import count_samples, is_present
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.detection.dataset import DetectionSet, count_detection_samples
-from cbmlib.kit.executors.hardware import supports_bf16
+from cbmlib.kit.executors.hardware import best_precision
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.identity import PRECISIONS, Hashes, run_of
@@ -20,6 +20,7 @@ from cbmlib.kit.experiments.sparse_data import erasure_warning
 from cbmlib.kit.models import similarity
 from cbmlib.kit.models.weights import NAME_ENCODER, find_weights, weights_digest
 from cbmlib.kit.regimes import REGISTRY
+from cbmlib.kit.store.record import Precision
 from cbmlib.kit.store.sources import regime_inputs
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.clock import until
@@ -106,12 +107,12 @@ class Inputs:
             raise UserError("device is cuda, but no CUDA GPU was found; set device=auto")
         return "cuda" if has_gpu and condition.resources.device != "cpu" else "cpu"
 
-    def precision(self, condition: Condition) -> str:
+    def precision(self, condition: Condition) -> Precision:
         if condition.resources.precision != "auto":
             return condition.resources.precision
-        if self.device(condition) == "cuda" and (self.remote_gpu or supports_bf16()):
-            return "bf16"
-        return "fp32"
+        # A login node cannot tell which GPU a run will get. One without bf16 goes on in fp16.
+        is_remote = self.remote_gpu and self.device(condition) == "cuda"
+        return "bf16" if is_remote else best_precision(self.device(condition))
 
     def jobs(self, condition: Condition) -> dict[int, Job]:
         if condition not in self._jobs:

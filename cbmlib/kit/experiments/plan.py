@@ -3,17 +3,19 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cbmlib.kit.executors.hardware import processor_has_bf16
 from cbmlib.kit.experiments.condition import Condition, setup_of
-from cbmlib.kit.experiments.cost import Timings, estimate
+from cbmlib.kit.experiments.cost import Timings, estimate, time_steps
 from cbmlib.kit.experiments.inputs import Inputs, run_title
 from cbmlib.kit.experiments.results import ConditionResult, Results, status_of
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.clock import duration
+from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.checkpoint import checkpoint_history
 
 _STARTUP_SECONDS = 5
@@ -111,9 +113,9 @@ def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | Non
     device = first.inputs.device(first.condition)
     needed = seconds_left((run.seconds_left for run in waiting), workers)
     if all(run.measured for run in waiting):
-        basis = "measured epochs"
+        basis = "measured speeds"
     elif any(run.measured for run in waiting):
-        basis = "measured epochs and assumed speeds"
+        basis = "measured and assumed speeds"
     else:
         basis = "assumed speeds"
     lines = [f"{line}; estimated time {duration(needed)} with {workers} worker(s) on {device}, from {basis}"]
@@ -133,7 +135,11 @@ def plan_lines(plan: Sequence[PlannedRun], workers: int, time_limit: float | Non
 
 
 def _epoch_seconds(condition: Condition, inputs: Inputs, timings: Timings) -> tuple[float, bool]:
-    device = inputs.device(condition)
-    if measured := timings.measured(condition, device, inputs.precision(condition)):
+    """Return the seconds of an epoch, and whether they are measured."""
+    device, precision, size = inputs.device(condition), inputs.precision(condition), inputs.size(condition)
+    if measured := timings.measured(condition, device, precision):
         return measured, True
-    return estimate(condition, device, [], inputs.size(condition)).seconds / condition.recipe.epochs, False
+    if device == "cuda" and inputs.remote_gpu is None:
+        with suppress(UserError):  # A run that cannot take a step fails by itself, and costs no other.
+            return time_steps(condition, device, precision, size), True
+    return estimate(condition, device, [], size).seconds / condition.recipe.epochs, False

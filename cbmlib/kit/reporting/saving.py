@@ -1,13 +1,11 @@
 """Writing what a notebook has made, with its provenance, beside the tables and plots that any runs get."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
 from matplotlib.figure import Figure
 
 from cbmlib.kit.analysis.differences import paired
@@ -20,7 +18,7 @@ from cbmlib.kit.reporting.captions import origin, provenance
 from cbmlib.kit.reporting.files import Table, save_figure
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.bars import say
-from cbmlib.kit.support.files import write_text
+from cbmlib.kit.support.files import locked, write_text
 from cbmlib.kit.support.project import is_run_by_hand, short_path
 
 _MOST_TYPESET_ROWS = 300  # A longer table is a CSV alone.
@@ -99,9 +97,7 @@ def write_exhibits(
     name, store, written = design.name, Store(request.runs_folder), []
     notes, short_notes = provenance(results, runs), origin(results, runs)
     store.work.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as held:
-        with suppress(OSError, NotImplementedError):  # Not every disk has locks.
-            held.enter_context(FileLock(store.work / "saving"))
+    with locked(store.work / "saving", wait=True):
         if design.on_own_data or not design.experiment.datasets:
             keys = stored_keys(folder, design.experiment.name)
             before = [record.run for key, record in store.finished().items() if key in keys]
