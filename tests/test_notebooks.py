@@ -168,7 +168,8 @@ def test_the_advice_on_an_unreadable_file_works_where_it_is_read(tmp_path):
 def test_a_notebook_gets_advice_in_its_own_words():
     error = kit.UserError("set DATA to /my/DATA/x, or use PROFILE=cpu, FORCE=1 (--force) or HOURS=2")
     assert error._render_traceback_() == [
-        'set `data` to /my/DATA/x, or use `profile = "cpu"`, `options = {"force": True}` or `options = {"hours": 2}`'
+        'set `data` to /my/DATA/x, or use `profile = "cpu"`, '
+        '`options = {"force": True}` or `options = {"hours": 2}`'
     ]
     with pytest.raises(KeyboardInterrupt) as stopped, stoppable():
         raise KeyboardInterrupt

@@ -45,7 +45,8 @@ _INTRODUCTION = (
     "PSPD, progressive self-paced distillation, weights easy samples up and distils from the last epoch."
 )
 _PAGE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Does CBM hold?</title><style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 1rem auto; padding: 0 1rem;
   color: #1a1a1a; background: #fff; overflow-wrap: break-word }
@@ -181,10 +182,8 @@ def _folder(request: Request, studies: dict[str, Study]) -> Path:
 
 def _opening(first: Study, verdicts: pd.DataFrame, origin: str, rule: str, folder: Path) -> list[str]:
     whole = verdicts[verdicts.setting == ""]
-    facts = [
-        f"The main comparison: {listed(protocol(first.results_so_far()), ' ')} Each table gives its own size.",
-        origin,
-    ]
+    main = listed(protocol(first.results_so_far()), " ")
+    facts = [f"The main comparison: {main} Each table gives its own size.", origin]
     for opening, ours in (("The paper's claims", False), ("Further claims", True)):
         counts = Counter(row.verdict for row in whole.itertuples() if row.source.ours == ours)
         facts.append(f"{opening}: {listed(f'{counts[name]} {name}' for name in VERDICTS if counts[name])}.")

@@ -19,7 +19,11 @@ class Mine(CBM):
 
 def pretend(a_study, accuracy):
     for job in jobs_of(a_study):
-        a_study.store.save(Record(run=job.run, profile="smoke", date=f"2026-01-{accuracy:02}", metrics={"accuracy": accuracy}))
+        a_study.store.save(
+            Record(
+                run=job.run, profile="smoke", date=f"2026-01-{accuracy:02}", metrics={"accuracy": accuracy}
+            )
+        )
 
 
 @pytest.mark.parametrize("edited", ["mine", "helper"])

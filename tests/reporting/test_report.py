@@ -15,7 +15,8 @@ def few_notebooks(monkeypatch):
 def test_the_report_has_whole_tables_and_the_users_own(command, few_notebooks, tmp_path):
     own = tmp_path / "mine.yaml"
     own.write_text(
-        "experiment: {datasets: [cifar10], title: <b>Mine}\narms:\n  fine: {regimes: [cbm], set: {cbm.grid: 8}}\n"
+        "experiment: {datasets: [cifar10], title: <b>Mine}\n"
+        "arms:\n  fine: {regimes: [cbm], set: {cbm.grid: 8}}\n"
         "claims:\n  fine: {text: A fine grid helps, pairs: [[fine, conventional]]}"
     )
     store(tmp_path / "results", SCORES)

@@ -110,7 +110,7 @@ def test_cifar10c_is_read_by_severity_and_a_wrong_file_is_named(tmp_path):
 
 
 def write_cifar10_and_its_corruption(data, classes):
-    """The benchmark's corruptions are the test set itself, but black at the last severity. A spare one is black."""
+    """The benchmark's corruptions are the test set, but black at the last severity. A spare is black."""
     write_shades(data / "cifar10", classes, count=12, splits=("train", "test"))
     files = sorted((data / "cifar10/test").glob("*/*.png"))
     for file in (data / "cifar10").rglob("*.png"):

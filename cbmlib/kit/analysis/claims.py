@@ -85,9 +85,8 @@ def remark(comparison: Row) -> str:
         gain = f"a gain of the published size ({size:.{digits}f} {unit}{where})"
         seeds = difference.seeds_to_decide(size)
         if seeds is None:
-            parts.append(
-                f"deciding {gain} needs {'a larger test set' if difference.test_error else 'thousands of seeds'}"
-            )
+            need = "a larger test set" if difference.test_error else "thousands of seeds"
+            parts.append(f"deciding {gain} needs {need}")
         elif seeds <= difference.n:
             parts.append(f"these seeds were enough to show {gain}")
         else:
@@ -165,15 +164,14 @@ def _verdict(claim: Claim, comparisons: list[Row]) -> str:
 def _measured(comparisons: list[Row], with_remark: bool) -> str:
     """Give the one comparison that a verdict rests on, or count the outcomes of several."""
     begun = [row for row in comparisons if row["n"]]
-    if len(begun) != 1:
+    if not begun:
+        return "–"
+    if len(begun) > 1:
         counts = Counter(row["outcome"] for row in comparisons)
-        return (
-            "comparisons: " + ", ".join(f"{n} {outcome}" for outcome, n in sorted(counts.items()))
-            if begun
-            else "–"
-        )
+        return "comparisons: " + ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
     (row,) = begun
     text = "; ".join(filter(None, [row["text"], remark(row) if with_remark else ""]))
     if len(comparisons) == 1:
         return text
-    return f"{row['setting']}, {row['label']} against {row['baseline_label']}: {text}; {len(comparisons) - 1} not run"
+    which = f"{row['setting']}, {row['label']} against {row['baseline_label']}"
+    return f"{which}: {text}; {len(comparisons) - 1} not run"

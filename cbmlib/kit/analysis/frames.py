@@ -94,7 +94,7 @@ def settings_of(item: Run | Condition) -> Row:
 
 def row_of(record: Record | None) -> Row:
     """Return what a record of any format tells. What an earlier one lacks is worked out here, once."""
-    row = {"status": status_of(record)} | _NOT_BEGUN
+    row: Row = {"status": status_of(record)} | _NOT_BEGUN
     if record is None:
         return row
     history = [epoch | _hidden_shares(record, epoch) for epoch in record.history]

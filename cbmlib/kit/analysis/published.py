@@ -56,7 +56,8 @@ def figures(metric: str) -> Figures:
 
 @lru_cache
 def _figures(metric: str, content: bytes) -> Figures:
-    values, found = read_params(kit_file("params/published.yaml")), {}
+    values = read_params(kit_file("params/published.yaml"))
+    found: Figures = {}
     for model, datasets in values.get(metric, {}).items():
         for dataset, arms in datasets.items():
             found |= {(model, dataset, arm): (mean, deviation) for arm, (mean, deviation) in arms.items()}

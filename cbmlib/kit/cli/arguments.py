@@ -60,8 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options, strays = _parser().parse_known_args(arguments)
         if strays:
-            flags = [f"--{name}" for name in (*OPTIONS, *SWITCHES)]
-            raise unknown("argument", strays[0].partition("=")[0], flags)
+            known = [f"--{name}" for name in (*OPTIONS, *SWITCHES)]
+            raise unknown("argument", strays[0].partition("=")[0], known)
         require_extra("kit")
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         from cbmlib.kit.cli import commands

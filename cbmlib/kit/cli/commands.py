@@ -63,7 +63,7 @@ def run(options: Namespace, flags: Flags) -> None:
 def status(options: Namespace, flags: Flags) -> None:
     profiles = [] if flags["profile"] else list(_stores(flags))
     for profile in profiles or [flags["profile"] or default_profile(flags["executor"])[0]]:
-        asked = flags | {"profile": profile, "force": True}
+        asked: Flags = flags | {"profile": profile, "force": True}
         request = make_request(**asked)
         target, store = options.target or "all", Store(request.runs_folder)
         check_target(target, request)
@@ -91,7 +91,8 @@ def check(options: Namespace, flags: Flags) -> None:
     entry = own_data(Path(options.path).expanduser())
     if entry.kind == "volumes":
         require_extra("volumes")
-    request = make_request(**flags | {"profile": "paper"})
+    flags["profile"] = "paper"
+    request = make_request(**flags)
     kind = next(kind for kind in KINDS if kind.data_kind == entry.kind)
     model = kind.models[0] if kind.models else "resnet18"
     condition = resolve(model, entry, Arm("check"), load_recipes(), request.settings)
@@ -138,10 +139,8 @@ def runs(options: Namespace, flags: Flags) -> None:
     profile = flags["profile"] or "cpu"
     finished = load_runs(flags["results"] or "results", profile).query("status == 'finished'")
     for run in finished.itertuples():
-        metric = task_kind(run.model).metric
-        print(
-            f"{run.key}  {metric} {getattr(run, metric):.3f}  {run.model} {run.dataset} {run.arm} seed {run.seed}"
-        )
+        metric, title = task_kind(run.model).metric, f"{run.model} {run.dataset} {run.arm} seed {run.seed}"
+        print(f"{run.key}  {metric} {getattr(run, metric):.3f}  {title}")
     print(f"{len(finished)} finished runs in profile {profile}")
 
 
@@ -149,7 +148,8 @@ def rerun(options: Namespace, flags: Flags) -> None:
     for name in ("hours", "until_epoch", "sweep", "search", "baseline"):
         if flags[name]:
             raise UserError(f"{name.upper()} does not apply to rerun; remove it")
-    request = make_request(**flags | {"profile": flags["profile"] or "cpu"})
+    flags["profile"] = flags["profile"] or "cpu"
+    request = make_request(**flags)
     record = retraining.find_record(request, options.key)
     again = retraining.rerun(record, request)
     print(retraining.describe_distance(record, again))

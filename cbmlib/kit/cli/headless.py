@@ -29,8 +29,8 @@ gc.set_threshold(100_000)
 warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\\n"
 from ipykernel.kernelapp import IPKernelApp
 class Kernel(IPKernelApp):
-    def load_config_file(self, *arguments, **keywords):  # A host's settings, such as Colab's, need its packages.
-        pass
+    def load_config_file(self, *arguments, **keywords):
+        pass  # A host's settings, such as Colab's, need the host's packages.
 Kernel.launch_instance()
 """
 

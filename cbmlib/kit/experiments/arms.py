@@ -77,7 +77,7 @@ def with_distinct_labels(arms: Sequence[Arm]) -> list[Arm]:
 
 
 def sweep(arm: str | Arm, setting: str, values: Sequence[Any], label: str = "") -> list[Arm]:
-    """Return an arm for each value of one setting: `sweep("cbm", "cbm.grid", [2, 4])` gives grid_2, grid_4."""
+    """Return an arm for each value of a setting. `sweep("cbm", "cbm.grid", [2])` gives the arm grid_2."""
     origin = arm if isinstance(arm, Arm) else named_arm(arm, known_arms())
     points = []
     for point in multiplied([origin], {setting: values}):

@@ -96,7 +96,7 @@ def _hashes(
     def shared(inputs: Hashes) -> Hashable:
         return inputs.get("data"), inputs.get("weights")
 
-    in_column = defaultdict(list)
+    in_column: dict[Hashable, list[Record]] = defaultdict(list)
     for condition, records in usable.items():
         in_column[column(condition)] += records
     chosen = {column(c): shared(inputs) for c, inputs in known.items() if c in usable}

@@ -143,7 +143,7 @@ def _laid_over(
         changes[name] = _lower(changes[name])
         if not changes[name]:
             raise UserError(f"{path}: `{name}` is empty; name one, or remove the line")
-    arms = [arm_name(arm, files, path.parent) for arm in given.arms] or list(usual.arms)
+    arms = [arm_name(arm, files, path.parent) for arm in given.arms] or usual.arms
     experiment = replace(usual, arms=arms, **changes)
     if given.sweep:
         known = known_arms(files) | dict(own_arms)

@@ -16,13 +16,20 @@ from cbmlib.kit.analysis.frames import COLUMN
 from cbmlib.kit.analysis.metrics import metric_named
 from cbmlib.kit.experiments.condition import Condition
 from cbmlib.kit.experiments.design import Design
+from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import has_unequal_classes, model_fault
 from cbmlib.kit.reporting.advice import predict_command, python_advice, rerun_command
-from cbmlib.kit.reporting.captions import listed, majority_text, recipe_text
+from cbmlib.kit.reporting.captions import majority_text, recipe_text
 from cbmlib.kit.support.project import short_path
 
 # Guessing stays within this many standard errors of chance 19 times in 20.
 _LUCKY_ERRORS = 1.645
+_EFFECTS = {  # a phrase for the arms that had each, and what joins their names
+    "helped": ("{} helped", " and "),
+    "hurt": ("{} hurt", " and "),
+    "unclear": ("these runs cannot tell whether {} helped", " or "),
+    "unfinished": ("the runs of {} are unfinished", " and "),
+}
 
 
 def plain_answer(design: Design, runs: pd.DataFrame, sample: Path | None = None) -> str:
@@ -44,116 +51,116 @@ def _answer(
     notes = []
     if metric == "accuracy" and has_unequal_classes(first.labels):
         metric = "balanced_accuracy"
-        notes.append(
-            f"The classes are unequal, so this rests on balanced accuracy. {majority_text(first.labels, first.classes)}"
-        )
+        notes.append("The classes are unequal, so this rests on balanced accuracy.")
+        notes.append(majority_text(first.labels, first.classes))
     if (column.status != "finished").any():
         notes.append("Some runs are unfinished or have failed, so this may change.")
-    effects = {}
-    for name, arm in arms.items():
-        if baseline := next((arms[other] for other in first_run(arm).baselines if other in arms), None):
-            effects[name] = _effect(arm, baseline, metric)
-    trained = f"Trained: {recipe_text(conditions[first.arm], first.details.get('train_samples'))}"
-    summary = _whether_it_helped(
-        design, {first_run(arms[name]).label: word for name, (word, _) in effects.items()}
-    )
+
+    effects, figures = {}, []
+    for arm in arms.values():
+        for baseline in first_run(arm).baselines[:1]:
+            if baseline in arms:
+                effects[first_run(arm).label], sentence = _effect(arm, arms[baseline], metric)
+                figures.append(sentence)
     acting = {name: arm for name, arm in arms.items() if not conditions[name].idle}
-    offer, reasons = _offer(design, conditions, acting, metric, sample)
-    return [trained, summary, *offer, "", *(sentence for _, sentence in effects.values()), *notes, *reasons]
+    candidates, ranking = _best_first(acting, metric)
+    offer, advice = _offer(design.request, conditions, candidates, metric, sample)
+    trained = recipe_text(conditions[first.arm], first.details.get("train_samples"))
+    return [
+        f"Trained: {trained}",
+        _whether_it_helped(design, effects),
+        *offer,
+        "",
+        *figures,
+        *notes,
+        ranking,
+        *advice,
+    ]
 
 
 def _effect(arm: Arm, baseline: Arm, metric: str) -> tuple[str, str]:
-    """Return helped, hurt, unclear or unfinished, and a sentence with the figures."""
-    row, named = compare(arm, baseline, metric), metric_named(metric)
+    """Return a key of `_EFFECTS`, and a sentence with the figures."""
+    row, named, run = compare(arm, baseline, metric), metric_named(metric), first_run(arm)
     opening = f"{row['label']} against {row['baseline_label']}"
     if not row["n"]:
         return "unfinished", f"{opening}: no pair of runs has finished."
     # Your next pictures are not these, so the size of the test set counts too.
-    low, high = (
-        (row["low"], row["high"])
-        if math.isnan(row["overall_low"])
-        else (row["overall_low"], row["overall_high"])
+    low, high = row["overall_low"], row["overall_high"]
+    if math.isnan(low):
+        low, high = row["low"], row["high"]
+    interval = f"95% interval {low:+.{named.digits}f} to {high:+.{named.digits}f}"
+    sentence = (
+        f"{opening}: {row['difference']:+.{named.digits}f} {named.unit} of {named.phrase} "
+        f"({'no interval, so add SEEDS' if math.isnan(low) else interval}; {row['n']} paired seed(s) "
+        f"and {len(run.labels):,} {run.settings['evaluate_on']} samples)."
     )
-    interval = (
-        "no interval; add SEEDS"
-        if math.isnan(low)
-        else f"95% interval {low:+.{named.digits}f} to {high:+.{named.digits}f}"
-    )
-    run = first_run(arm)
-    basis = f"{row['n']} paired seed(s) and {len(run.labels):,} {run.settings['evaluate_on']} samples"
-    sentence = f"{opening}: {row['difference']:+.{named.digits}f} {named.unit} of {named.phrase} ({interval}; {basis})."
     if row["outcome"] == "unfinished":
         return "unfinished", sentence
-    sign = named.direction * (int(low > 0) - int(high < 0))
-    return {1: "helped", -1: "hurt", 0: "unclear"}[sign], sentence
+    if not (low > 0 or high < 0):
+        return "unclear", sentence
+    return "helped" if named.direction * row["difference"] > 0 else "hurt", sentence
 
 
-def _whether_it_helped(design: Design, words: dict[str, str]) -> str:
+def _whether_it_helped(design: Design, effects: dict[str, str]) -> str:
     profile = design.request.profile
-    if not words:
+    if not effects:
         return "Masking: one arm was trained, so nothing is compared; name more in REGIMES."
     if not profile.evidence:
         return f"Masking: the {profile.name} profile is too short for a verdict; use PROFILE=cpu or paper."
-    phrases = {
-        "helped": "{} helped",
-        "hurt": "{} hurt",
-        "unclear": "these runs cannot tell whether {} helped",
-    }
-    phrases["unfinished"] = "the runs of {} are unfinished"
-    arms = {
-        word: listed(
-            (label for label in words if words[label] == word), " or " if word == "unclear" else " and "
-        )
-        for word in phrases
-    }
-    return f"Masking: {'; '.join(phrases[word].format(labels) for word, labels in arms.items() if labels)}."
+    parts = []
+    for effect, (phrase, conjunction) in _EFFECTS.items():
+        if labels := [label for label in effects if effects[label] == effect]:
+            parts.append(phrase.format(conjunction.join(labels)))
+    return f"Masking: {'; '.join(parts)}."
+
+
+def _best_first(arms: dict[str, Arm], metric: str) -> tuple[list[Any], str]:
+    """Order the finished runs by their arm's validation score and then by their own, and say how."""
+    named = metric_named(metric)
+    scores = {name: _validation_scores(arm, metric) for name, arm in arms.items()}
+    means = {name: fmean(by_seed.values()) for name, by_seed in scores.items() if by_seed}
+    # Sorting is stable, so a tie goes to the earlier arm or seed.
+    ranked = sorted(arms, key=lambda name: -named.direction * means[name] if name in means else math.inf)
+    runs = []
+    for name in ranked:
+        seeds = sorted(arms[name], key=lambda seed: -named.direction * scores[name].get(seed, 0))
+        runs += [arms[name][seed] for seed in seeds if arms[name][seed].status == "finished"]
+    if not means:
+        return runs, "These runs have no validation scores, so the first arm's first seed is taken."
+    ranking = [
+        f"{first_run(arms[name]).label} {means[name]:.{named.digits}f}" for name in ranked if name in means
+    ]
+    return runs, f"The choice rests on mean validation {named.phrase} alone: {'; '.join(ranking)}."
 
 
 def _offer(
-    design: Design, conditions: dict[str, Condition], arms: dict[str, Arm], metric: str, sample: Path | None
+    request: Request,
+    conditions: dict[str, Condition],
+    candidates: list[Any],
+    metric: str,
+    sample: Path | None,
 ) -> tuple[list[str], list[str]]:
-    """Return the lines that hand a model over, and the reasons for the choice."""
-    request, named = design.request, metric_named(metric)
-    validation = {name: _validation_scores(arm, metric) for name, arm in arms.items()}
-    means = {name: fmean(scores.values()) for name, scores in validation.items() if scores}
-    # Sorting is stable, so a tie goes to the earlier arm, and runs with no validation scores to the first.
-    ranked = sorted(arms, key=lambda name: -named.direction * means[name] if name in means else math.inf)
-    ranking = listed(
-        (f"{first_run(arms[name]).label} {means[name]:.{named.digits}f}" for name in ranked if name in means),
-        "; ",
-    )
-    reasons = [
-        f"Validation scores alone chose the arm and its seed. Mean validation {named.phrase}: {ranking}."
-    ]
-    if not means:
-        reasons = ["These runs have no validation scores, so the first arm's first seed is taken."]
-    for name in ranked:
-        seeds = sorted(arms[name], key=lambda seed: -named.direction * validation[name].get(seed, 0))
-        for run in (arms[name][seed] for seed in seeds if arms[name][seed].status == "finished"):
-            if _guesses_on_validation(run):
-                continue
-            if _guesses_on_the_scored_set(
-                run
-            ):  # To take another in its place would be to choose by that set.
-                return [
-                    f"No model is offered: the one chosen ({run.label}, seed {run.seed}) does no better than guessing."
-                ], reasons
-            if fault := model_fault(request, run.key):
-                command = rerun_command(request, conditions[name], run.key)
-                reasons.append(
-                    f"The model of {run.label}, seed {run.seed}, {fault}. This trains it again:\n    {command}"
-                )
-                continue
-            scores = f"{run.settings['evaluate_on']} {named.phrase} {getattr(run, metric):.{named.digits}f}{'%' * named.in_percent}"
-            offer = [
-                f"Model to use: {short_path(request.model_file(run.key))} ({run.label}, seed {run.seed}), with {scores}.",
-                "This labels one file; give your new files or folders in its place:",
-                f"    {predict_command(request, conditions[name], run.key, sample)}",
-            ]
-            return offer, [*reasons, python_advice(conditions[name])]
-    return [
-        "No model is offered: none is whole and better than guessing. Try more epochs or more data."
-    ], reasons
+    """Return the lines that hand over the first usable model, and advice to follow them."""
+    named, advice = metric_named(metric), list[str]()
+    for run in candidates:
+        condition, name = conditions[run.arm], f"{run.label}, seed {run.seed}"
+        if _guesses_on_validation(run):
+            continue
+        if _guesses_on_the_scored_set(run):  # To take another in its place would be to choose by that set.
+            return [f"No model is offered: the one chosen ({name}) does no better than guessing."], advice
+        if fault := model_fault(request, run.key):
+            advice.append(f"The model of {name}, {fault}. This trains it again:")
+            advice.append(f"    {rerun_command(request, condition, run.key)}")
+            continue
+        score = f"{named.phrase} {getattr(run, metric):.{named.digits}f}{'%' if named.in_percent else ''}"
+        path = short_path(request.model_file(run.key))
+        offer = [
+            f"Model to use: {path} ({name}), with {run.settings['evaluate_on']} {score}.",
+            "This labels one file; give your new files or folders in its place:",
+            f"    {predict_command(request, condition, run.key, sample)}",
+        ]
+        return offer, [*advice, python_advice(condition)]
+    return ["No model is offered: none is whole and better than guessing. Try more epochs or data."], advice
 
 
 def _validation_scores(arm: Arm, metric: str) -> dict[int, float]:
@@ -164,8 +171,8 @@ def _validation_scores(arm: Arm, metric: str) -> dict[int, float]:
 def _guesses_on_validation(run: Any) -> bool:
     if run.settings["evaluate_on"] == "validation":
         return _guesses_on_the_scored_set(run)
-    classes, samples = len(run.classes), run.details.get("validation_samples", math.inf)
-    lucky = 100 * (1 + _LUCKY_ERRORS * math.sqrt((classes - 1) / samples)) / max(classes, 1) if classes else 0
+    classes, samples = max(len(run.classes), 1), run.details.get("validation_samples", math.inf)
+    lucky = 100 * (1 + _LUCKY_ERRORS * math.sqrt((classes - 1) / samples)) / classes
     return bool(getattr(run, "validation_balanced_accuracy", math.nan) <= lucky + 1e-6)
 
 

@@ -64,7 +64,7 @@ def recipe_text(condition: Condition, samples: int | None = None) -> str:
 
 
 def protocol(results: Results) -> list[str]:
-    """Return a sentence for each distinct recipe: of the begun runs, or with none of those that are planned."""
+    """Return a sentence for each recipe of the begun runs; if none is begun, of the planned ones."""
     begun = [result for result in results.conditions if any(result.runs.values())]
     lines = []
     for result in begun or results.conditions:

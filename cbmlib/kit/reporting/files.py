@@ -100,13 +100,14 @@ class Table:
 
 
 def save_figure(figure: Figure, folder: Path, name: str, caption: str = "") -> None:
-    """The PNG has the caption under the picture. The PDF leaves it to the paper, and has it as its subject."""
+    """The PNG has the caption under the picture. The PDF has it only as its subject."""
     pixels = _rendered(figure)
     if caption:
         width = figure.get_figwidth()
         lines = textwrap.wrap(caption.replace("`", ""), int(width * _CAPTION_LETTERS_PER_INCH))
-        below = Figure(figsize=(width, _CAPTION_LINE_INCHES * len(lines) + 0.1), layout="none")
+        below = Figure(figsize=(width, _CAPTION_LINE_INCHES * len(lines) + 0.1))
         below.text(0.02, 0.5, "\n".join(lines), va="center", fontsize=6.5, color="0.3", parse_math=False)
+        below.set_layout_engine("none")
         pixels = np.vstack([pixels, _rendered(below)])
     with atomic_write(folder / f"{name}.png") as file:
         Image.fromarray(pixels).save(file, "png", dpi=(_DPI, _DPI))

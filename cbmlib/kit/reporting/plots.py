@@ -89,8 +89,8 @@ def plot_intervals(gains: pd.DataFrame, ax: Any = None) -> Figure:
 
 
 def plot_sweep(runs: pd.DataFrame, metric: str = "accuracy", ax: Any = None) -> Figure:
-    """Draw the mean ± deviation against the swept setting that has most values. Other arms are level lines."""
-    values = defaultdict(dict[str, None])
+    """Draw the mean ± deviation by the swept setting with the most values. Other arms are level."""
+    values: dict[str, dict[str, None]] = defaultdict(dict)
     for point in runs.sweep_point:
         for name, value in point.items():
             values[name][value_text(value)] = None
@@ -123,7 +123,7 @@ def plot_sweep(runs: pd.DataFrame, metric: str = "accuracy", ax: Any = None) -> 
 
 
 def plot_reliability(runs: pd.DataFrame, ax: Any = None) -> Figure | None:
-    """Draw how often each arm is right, by its confidence over all seeds. Below the diagonal it is too sure."""
+    """Draw how often each arm is right, by its confidence. Below the diagonal it is too sure."""
     runs = runs[["confidence_bins" in details for details in runs.details]]
     if runs.empty:
         return None

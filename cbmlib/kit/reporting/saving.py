@@ -92,7 +92,7 @@ def exhibits_of(
 def write_exhibits(
     made: Exhibits, results: Results, runs: pd.DataFrame, folder: Path, data: set[str]
 ) -> None:
-    """Write them into `folder`, after moving aside what would be lost or stale. `data` are the sets' hashes."""
+    """Write them into `folder`, and move aside what would be lost or stale. `data` are this run's hashes."""
     design, request = results.design, results.design.request
     name, store, written = design.name, Store(request.runs_folder), []
     notes, short_notes = provenance(results, runs), origin(results, runs)

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 import matplotlib
+from cycler import cycler
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, and three of Paul Tol's muted one.
@@ -22,7 +23,7 @@ _SETTINGS: Any = {
     "figure.figsize": (PAGE_WIDTH, 2.8),
     "figure.dpi": 110,
     "figure.constrained_layout.use": True,
-    "axes.prop_cycle": matplotlib.cycler(color=[BLUE, *_COLOURS[:-2], VERMILION]),
+    "axes.prop_cycle": cycler(color=[BLUE, *_COLOURS[:-2], VERMILION]),
     "font.size": 8,
     "axes.titlesize": 8,
     "axes.spines.top": False,
@@ -45,7 +46,7 @@ def use_style() -> None:
 
 
 def line_styles(arms: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """Return a colour and dashes for each arm of one plot. No two are alike, and the main arms keep theirs."""
+    """Return a colour and dashes for each arm. No two are alike, and the main arms keep theirs."""
     arms = list(dict.fromkeys(arms))
     lines: dict[str, tuple[str, Any]] = {}
     for arm, colour in _USUAL_COLOURS.items():
