@@ -125,8 +125,7 @@ runs status fetch: setup
 	@$(CBM) $@ $(if $(value TARGET),"$$CBM_MAKE_TARGET") $(FLAGS)
 
 results: setup
-	@$(CBM) run report --profile=cpu
-	@$(PY) -m cbmlib.kit.reporting.stored_outputs
+	@$(PY) -m cbmlib.kit.refresh
 
 lab: setup
 	@$(CBM) lab

@@ -13,7 +13,7 @@ from cbmlib.kit.compiled.step import CompiledStep
 from cbmlib.kit.executors.hardware import set_up_torch
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.cost import estimate
-from cbmlib.kit.experiments.study import Study
+from cbmlib.kit.study import Study
 from cbmlib.kit.training.checkpoint import SAVING_SHARE
 from cbmlib.kit.training.precision import DTYPES
 

@@ -22,8 +22,8 @@ from cbmlib.kit.classification.trainer import Trainer
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.executors.local import run_locally
 from cbmlib.kit.experiments.cost import estimate
-from cbmlib.kit.experiments.study import Study
 from cbmlib.kit.store.folder import Store
+from cbmlib.kit.study import Study
 from cbmlib.kit.training import checkpoint
 
 _SIZE = (5_000, 10_000)
@@ -119,7 +119,7 @@ def sweep(scratch: Path) -> None:
     plain = timed(lambda: subprocess.run(script, check=True))
     with contextlib.redirect_stdout(io.StringIO()):
         ours = timed(study.run)
-    results = study.results()
+    results = study.results_so_far()
     results.raise_if_failed()
     images = sum(record.details["train_samples"] * len(record.history) for record in results.records)
     measured = f"{images / ours:.0f} images a second against {images / plain:.0f}: {plain / ours:.2f}x"
