@@ -1,14 +1,14 @@
 import pytest
 
-from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.experiments.request import make_request
 from cbmlib.kit.support.errors import UserError
+from tests.helpers import design_of
 
 CLEAN = "epochs: 10\nweight_decay: 5e-4\noptimizer: adamw\nseeds: [3]\ncbm:\n  grid: 8\n  schedule: linear\n"
 
 
 def conditions(name="table2", profile="paper", **arguments):
-    return make_design(name, make_request(profile, **arguments)).conditions
+    return design_of(name, profile, **arguments).conditions
 
 
 @pytest.mark.parametrize(
