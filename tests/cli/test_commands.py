@@ -20,7 +20,7 @@ EXAMPLES = ROOT / "docs" / "examples"
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["own_loop.py", "own_pspd_loop.py"])
 def test_the_documented_loops_learn(name):
-    assert runpy.run_path(EXAMPLES / name)["accuracy"] > 0.8
+    assert runpy.run_path(str(EXAMPLES / name))["accuracy"] > 0.8
 
 
 @pytest.mark.slow
@@ -46,13 +46,13 @@ def test_check_and_mistyped_arguments(tmp_path, capsys, monkeypatch):
     root = write_classes(tmp_path / "data")
     assert cli.main(["check", str(root)]) == 0 and "2 classes, 8 train, 8 test" in capsys.readouterr().out
     (root / "train/cat/bad.png").write_text("")
-    monkeypatch.setenv("CBM_MAKE_VARIABLES", "MODEL")
     for arguments, words in (
         (["check", str(root)], "train/cat/bad.png"),
         (["run", "table2", "--model=vit"], "'--models'"),
-        (["run", "table2"], "'MODELS'"),
     ):
         assert cli.main(arguments) == 1 and words in capsys.readouterr().err
+    monkeypatch.setenv("CBM_MAKE_VARIABLES", "MODEL")
+    assert cli.main(["run", "table2"]) == 1 and "'MODELS'" in capsys.readouterr().err
 
 
 def test_a_notebook_without_its_parameters_tag_is_refused(tmp_path, monkeypatch, capsys):

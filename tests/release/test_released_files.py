@@ -146,4 +146,4 @@ def test_the_released_own_experiment_is_planned(release, monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", ["own_loop.py", "own_pspd_loop.py"])
 def test_released_examples_learn(release, name):
-    assert runpy.run_path(release / "docs/examples" / name)["accuracy"] > 0.8
+    assert runpy.run_path(str(release / "docs/examples" / name))["accuracy"] > 0.8
