@@ -1,14 +1,19 @@
-"""Saliency and masking, on one thread."""
+"""Saliency and masking, on one thread and by the processor's time."""
 
+import time
+from collections.abc import Callable
 from functools import partial
 
 import cv2
 import torch
+from torch import Tensor
 from torchvision.transforms import v2
 
 import cbmlib
-from benchmarks import baseline
-from benchmarks.common import interleaved, report
+from benchmarks import baseline, common
+from benchmarks.common import report
+
+interleaved = partial(common.interleaved, clock=time.process_time)
 
 
 def core() -> None:
@@ -25,6 +30,7 @@ def core() -> None:
         ((4, 1, 64, 64, 64), 4),
     ):
         _shifting(shape, grid)
+    _beside_random_erasing()
     _transform()
 
 
@@ -49,9 +55,9 @@ def _masking(side: int) -> None:
     measured = (
         f"{ours * 1e3:.3g} ms against {plain * 1e3:.3g}: {plain / ours:.1f}x; {ours / copy:.2f} of a copy"
     )
-    # Small images take too little time to notice, so only large ones have a target.
-    met = ours <= 1.5 * copy if side == 224 else None
-    report(f"masking 64 images, {side} px", measured, "1.5 of a copy", met)
+    # A large batch can be no quicker than its copy. A small one is bound by the calls around it.
+    target, met = ("1.5 of a copy", ours <= 1.5 * copy) if side == 224 else ("8x", plain >= 8 * ours)
+    report(f"masking 64 images, {side} px", measured, target, met)
 
 
 def _shifting(shape: tuple[int, ...], grid: int) -> None:
@@ -61,6 +67,28 @@ def _shifting(shape: tuple[int, ...], grid: int) -> None:
     measured = f"{shifted * 1e3:.3g} ms against {fixed * 1e3:.3g} fixed: {shifted / fixed:.2f}x"
     what = f"shifted grid of {grid}, {'x'.join(map(str, shape))}"
     report(what, measured, "1.5x", shifted <= 1.5 * fixed)
+
+
+def _beside_random_erasing() -> None:
+    """One 32 px image. A timing is of 100 calls, since a call's work depends on its draw."""
+    image, recommended = torch.rand(3, 32, 32), cbmlib.recommended(30)
+    recommended.set_epoch(0)
+    transforms = {
+        "MaskTransform": (cbmlib.MaskTransform([0.4]), 3),
+        "recommended": (recommended, 3),
+        "Cutout": (cbmlib.Cutout(), 1),
+    }
+
+    def hundred(transform: Callable[[Tensor], object]) -> Callable[[], object]:
+        return lambda: [transform(image) for _ in range(100)]
+
+    calls = [hundred(transform) for transform, _ in transforms.values()]
+    erasing, *ours = interleaved(hundred(v2.RandomErasing(p=1)), *calls, rounds=40)
+    for (name, (_, limit)), seconds in zip(transforms.items(), ours, strict=True):
+        measured = (
+            f"{seconds * 1e4:.0f} µs against RandomErasing's {erasing * 1e4:.0f}: {seconds / erasing:.1f}x"
+        )
+        report(f"{name}, one 32 px image", measured, f"{limit}x", seconds <= limit * erasing)
 
 
 def _transform() -> None:

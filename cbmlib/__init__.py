@@ -1,5 +1,6 @@
 """Curriculum by Masking and self-paced learning. Everything exported here needs torch alone."""
 
+from cbmlib.cutout import Cutout
 from cbmlib.masking import SaliencyMasker, mask_patches
 from cbmlib.recommendation import RECOMMENDED, recommended
 from cbmlib.saliency import gradient_magnitude, patch_saliency
@@ -20,6 +21,7 @@ __version__ = "0.3.0"
 __all__ = [
     "RECOMMENDED",
     "SCHEDULES",
+    "Cutout",
     "FrozenTeacher",
     "MaskTransform",
     "SaliencyMasker",

@@ -1,14 +1,18 @@
 """Argument checks of the core. None reads a value back from a GPU."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 
 import torch
 from torch import Tensor
 
+from cbmlib._grid import Grid, fitted_grid, per_axis
+
 
 def check_integer(name: str, value: object, low: int, high: float = math.inf) -> int:
+    if type(value) is int and low <= value <= high:  # The usual case, before a message is made.
+        return value
     allowed = f"an integer of at least {low}" if high == math.inf else f"an integer in [{low}, {high}]"
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be {allowed}, got {value!r}")
@@ -64,20 +68,46 @@ def check_images(images: Tensor) -> None:
         raise ValueError(f"images must have shape (B, C, H, W) or (B, C, D, H, W), {got}")
 
 
-def check_channels_first(images: Tensor) -> None:
-    """Refuse a batch that ends in what looks like colours, and has too many channels for a picture."""
-    if images.shape[-1] in (1, 3, 4) and images.shape[1] > 4:
+def check_channels_first(shape: Sequence[int]) -> None:
+    """Refuse an image that ends in what looks like colours, and has too many channels for a picture."""
+    if shape[-1] in (1, 3, 4) and shape[0] > 4:
         raise ValueError(
-            f"an image must be (C, H, W) or (C, D, H, W), and {tuple(images.shape[1:])} seems to have its "
+            f"an image must be (C, H, W) or (C, D, H, W), and {tuple(shape)} seems to have its "
             "channels last: move them to the front"
         )
 
 
-def check_grid(grid: object, images: Tensor) -> tuple[int, ...]:
-    """Return one patch count per spatial axis of `images`."""
+def check_counts(grid: object) -> int | tuple[int, ...]:
+    if not isinstance(grid, (tuple, list)):
+        return check_integer("grid", grid, 1)
+    if len(grid) not in (2, 3):
+        raise ValueError(f"grid must be one integer, or 2 or 3 of them, got {grid!r}")
+    return tuple(check_integer("grid", count, 1) for count in grid)
+
+
+def check_grid(grid: Grid, images: Tensor, fit: bool = False) -> tuple[int, ...]:
+    """Return one patch count per spatial axis of `images`. `fit` lowers a count that is too high."""
     check_images(images)
-    sides = images.shape[2:]
-    counts = grid if isinstance(grid, (tuple, list)) else [grid] * len(sides)
+    shape = tuple(images.shape[1:])
+    sides = shape[1:]
+    if fit:
+        check_channels_first(shape)
+        return fitted_grid(grid, sides)
+    counts = per_axis(grid, len(sides))
     if len(counts) != len(sides):
         raise ValueError(f"grid must be one integer or {len(sides)} of them, got {grid!r}")
-    return tuple(check_integer("grid", n, 1, side) for n, side in zip(counts, sides, strict=True))
+    return tuple([check_integer("grid", n, 1, side) for n, side in zip(counts, sides, strict=True)])
+
+
+def check_noise(noise: Tensor, shape: tuple[int, ...]) -> None:
+    check_shape("noise", noise, shape)
+    check_all((noise >= 0) & (noise <= 1), "noise must lie in [0, 1], as torch.rand's does")
+
+
+def check_weights(name: str, weights: Tensor, images: Tensor, patches: int) -> Tensor:
+    check_shape(name, weights, (len(images), patches), (patches,))
+    weights = weights.detach().float()
+    check_all(
+        weights.clamp(0, torch.finfo(torch.float32).max) == weights, f"{name} must be finite and at least 0"
+    )
+    return weights.to(images.device)

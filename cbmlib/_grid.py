@@ -5,6 +5,7 @@ so every pixel is in exactly one patch.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +14,16 @@ from torch import Tensor
 Grid = int | Sequence[int]
 # How far each image's grid is shifted, in pixels: one (B, 1) tensor for each axis. Empty for a fixed grid.
 Offsets = Sequence[Tensor]
+_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def per_axis(grid: Grid, axes: int) -> tuple[int, ...]:
+    return tuple(grid) if isinstance(grid, (tuple, list)) else (cast(int, grid),) * axes
 
 
 def fitted_grid(grid: Grid, sides: Sequence[int]) -> tuple[int, ...]:
     """Return the counts of `grid`, lowered where an axis has fewer pixels than patches."""
-    wanted = [grid] * len(sides) if isinstance(grid, int) else grid
+    wanted = per_axis(grid, len(sides))
     if len(wanted) != len(sides):
         raise ValueError(f"grid must be one integer or {len(sides)} of them, got {grid!r}")
     counts = [min(count, side) for count, side in zip(wanted, sides, strict=True)]
@@ -28,10 +34,10 @@ def fitted_grid(grid: Grid, sides: Sequence[int]) -> tuple[int, ...]:
 
 def patch_means(values: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:
     """Average `values`, (B, *sides), over each patch. Return (B, patches), in row-major order."""
-    if len(counts) == 2 and not offsets:
+    if len(counts) == 2 and not offsets and values.numel():
         height, width = values.shape[1:]
         if height % counts[0] == 0 and width % counts[1] == 0:  # The usual case takes one fast call.
-            return F.avg_pool2d(values[:, None], (height // counts[0], width // counts[1])).flatten(1)
+            return F.avg_pool2d(values, (height // counts[0], width // counts[1])).flatten(1)
     for axis, count in enumerate(counts, start=1):
         if offsets:
             side = values.shape[axis]
@@ -41,30 +47,44 @@ def patch_means(values: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Te
     return values.flatten(1)
 
 
-def spread_over_pixels(
-    values: Tensor, counts: tuple[int, ...], sides: Sequence[int], offsets: Offsets
-) -> Tensor:
-    """Give each pixel its patch's entry of `values`, (B, patches). Return (B, *sides)."""
-    values = values.reshape(len(values), *counts)
-    # The last axis is the slowest, so it goes while `values` is small.
+def zero_patches(images: Tensor, hidden: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:
+    """Return a copy of `images` that is 0 in the patches where `hidden`, (B, patches), is true."""
+    kept = kept_bits(hidden).view(-1, *counts)
+    # Spread it over the pixels. The last axis is the slowest, so it goes while `kept` is small.
     for axis in range(len(counts), 0, -1):
-        side = sides[axis - 1]
-        pixels = torch.arange(side, device=values.device).expand(len(values), side)
+        side, count = images.shape[axis + 1], counts[axis - 1]
         if offsets:
-            pixels = (pixels - offsets[axis - 1]) % side
-        values = _take(values, axis, _patch_of(pixels, side, counts[axis - 1]))
-    return values
+            kept = _take(kept, axis, _patches(side, count, kept.device, offsets[axis - 1]))
+        else:
+            kept = kept.index_select(axis, _patches(side, count, kept.device))
+    return keep(images, kept)
 
 
-def _patch_of(pixels: Tensor, side: int, count: int) -> Tensor:
-    return ((pixels + 1) * count - 1) // side
+def kept_bits(hidden: Tensor) -> Tensor:
+    """Return integers with no bit set where `hidden` is true, and all bits elsewhere."""
+    return hidden.int().sub_(1)
+
+
+def keep(images: Tensor, kept: Tensor) -> Tensor:
+    """Return a copy of `images` that is 0 in every channel where the `kept_bits`, (B, *sides), are."""
+    integer = _INTEGER_OF_SIZE.get(images.element_size())
+    if integer is None or images.requires_grad or not images.is_cpu or torch.compiler.is_compiling():
+        return torch.where(kept[:, None] == 0, images.new_zeros(()), images)
+    # On a CPU, clearing the bits is many times quicker than `where`. Multiplying would leave NaN.
+    return (images.view(integer) & kept.to(integer).unsqueeze(1)).view(images.dtype)
+
+
+def _patches(side: int, count: int, device: torch.device, offset: Tensor | None = None) -> Tensor:
+    """Return the patch of each pixel along an axis, which is ((pixel + 1) * count - 1) // side."""
+    ends = torch.arange(count - 1, side * count, count, device=device)
+    return ends // side if offset is None else ends.sub(offset, alpha=count) // side % count
 
 
 def _means_along(values: Tensor, axis: int, count: int) -> Tensor:
     side = values.shape[axis]
     if side % count == 0:
         return torch.unflatten(values, axis, (count, side // count)).mean(axis + 1)
-    patches = _patch_of(torch.arange(side, device=values.device), side, count)
+    patches = _patches(side, count, values.device)
     sums = torch.zeros_like(values.narrow(axis, 0, count)).index_add_(axis, patches, values)
     borders = torch.arange(count + 1, device=values.device) * side // count
     shape = [1] * values.ndim
@@ -74,6 +94,11 @@ def _means_along(values: Tensor, axis: int, count: int) -> Tensor:
 
 def _take(values: Tensor, axis: int, index: Tensor) -> Tensor:
     """Select along `axis`, with a row of `index`, (B, length), for each image."""
-    moved = values.movedim(axis, 1)
-    images = torch.arange(len(values), device=values.device)[:, None]
-    return moved[images, index].movedim(1, axis).contiguous()
+    if axis == values.ndim - 1:
+        index = index.view(len(index), *[1] * (axis - 1), index.shape[1])
+        return values.gather(axis, index.expand(*values.shape[:-1], -1))
+    images = torch.arange(len(values), device=values.device)[:, None]  # Whole rows are copied at once.
+    rows = (
+        values.movedim(axis, 1).flatten(0, 1).index_select(0, (index + images * values.shape[axis]).flatten())
+    )
+    return rows.unflatten(0, index.shape).movedim(1, axis).contiguous()

@@ -7,9 +7,10 @@ from copy import copy
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 IMAGE_KEYS = ("pixel_values", "image", "images", "img")
+_SAMPLE_REMEDY = f"wrap the image in tv_tensors.Image, or in a dict name it {' or '.join(IMAGE_KEYS)}"
 
 Path = tuple[Any, ...]  # The keys, field names and positions that lead to a part.
 
@@ -20,12 +21,49 @@ def change_images(value: Any, change: Callable[[Any], Any], dimensions: tuple[in
     The images are what has a name of `IMAGE_KEYS`; or else torchvision's first `Image` or `Video`; or else
     the first tensor that has one of these numbers of `dimensions` and does not hold labels.
     """
-    if not parts_of(value):
+    if isinstance(value, Tensor) or not parts_of(value):
         return change(value)
     leaves = dict(_leaves(value, ()))
     for path in _named(leaves) or _typed(leaves) or _by_layout(value, leaves, dimensions, remedy):
         value = _changed_at(value, path, change)
     return value
+
+
+def change_sample(sample: Any, change: Callable[[Tensor], Tensor], dimensions: tuple[int, ...]) -> Any:
+    """`change_images` for a transform. `change` gets plain tensors, and a clip as one image."""
+
+    def change_one(image: Any) -> Any:
+        if is_image_list(image):
+            return type(image)(change_one(view) for view in image)
+        if not isinstance(image, Tensor):
+            found = type(image).__name__
+            raise TypeError(f"image must be a torch.Tensor, got {found}: put the masker after ToTensor")
+        if type(image) is Tensor:
+            return like(image, change(image))
+        if is_torchvision(image, "Mask"):
+            raise ValueError("this sample is a torchvision Mask, and holds no image")
+        pixels = plain(image)
+        if is_torchvision(image, "Video"):
+            pixels = pixels.flatten(-4, -3)  # Frames and colours as channels: all lose the same pixels.
+        return like(image, change(pixels).reshape(image.shape))
+
+    return change_images(sample, change_one, dimensions, _SAMPLE_REMEDY)
+
+
+def plain(image: Tensor) -> Tensor:
+    """Return the pixels alone, as a tensor of no subclass."""
+    return image if type(image) is Tensor or torch.compiler.is_compiling() else image.as_subclass(Tensor)
+
+
+def like(image: Tensor, pixels: Tensor) -> Tensor:
+    """Give `pixels` the type of `image` and what it carries, such as the spacing of a MONAI scan."""
+    if torch.compiler.is_compiling() or isinstance(image, nn.Parameter):
+        return pixels
+    if type(image) is not Tensor:
+        pixels = pixels.as_subclass(type(image))
+    for name, value in vars(image).items():
+        vars(pixels)[name] = copy(value)  # A later transform may add to a list of them.
+    return pixels
 
 
 def change_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:

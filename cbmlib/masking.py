@@ -2,28 +2,73 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from cbmlib import _workers
-from cbmlib._checks import (
-    check_all,
-    check_channels_first,
-    check_choice,
-    check_grid,
-    check_images,
-    check_integer,
-    check_number,
-    check_shape,
-)
-from cbmlib._grid import Grid, Offsets, fitted_grid, spread_over_pixels
+from cbmlib import _checks, _workers
+from cbmlib._grid import Grid, per_axis, zero_patches
+from cbmlib._samples import like, plain
 from cbmlib.saliency import shifted_saliency
 from cbmlib.schedules import check_ratios
 
-_NOT_SET = -1  # In place of an epoch, until `set_epoch` is called.
+LEAST_WEIGHT = 1e-36  # In place of 0, so that weightless patches come last, in random order.
+_OPTIONS = ("saliency", "replacement", "shift", "random_count", "saliency_cap")
+
+
+def hide_patches(
+    images: Tensor,
+    grid: tuple[int, ...],
+    count: int | Tensor,
+    noise: Tensor,
+    weights: Tensor | None = None,
+    *,
+    saliency: str = "grey",
+    replacement: bool = False,
+    shift: bool = False,
+    random_count: bool = False,
+    saliency_cap: float = 1.0,
+) -> Tensor:
+    """Set `count` patches of each image to 0. The options are those of `SaliencyMasker`.
+
+    All chance comes from `noise`, uniform in [0, 1). An image's row holds one number for each patch,
+    then one for each axis if the grid shifts, and a last one if the count is random.
+    """
+    pixels, sides, patches = plain(images), images.shape[2:], math.prod(grid)
+
+    # Lay the grid over each image.
+    offsets = []
+    if shift:
+        for axis, side in enumerate(sides):
+            offsets.append((noise[:, patches + axis, None] * (side / grid[axis])).long())
+
+    # Weigh each patch by its share of the image's edges.
+    by_edges = weights is None and saliency != "uniform"
+    if by_edges or saliency_cap < 1:
+        edges = shifted_saliency(pixels, grid, offsets, saliency if by_edges else "grey")
+    if weights is None:
+        weights = edges if by_edges else torch.ones(patches, device=images.device)
+
+    # Draw all the patches, each in proportion to its weight.
+    if replacement:
+        weights = weights.expand(len(images), patches)
+        bounds = torch.where(weights.sum(1, keepdim=True) > 0, weights, 1).cumsum(1)
+        points = noise[:, :patches] * bounds[:, -1:]
+        drawn = torch.searchsorted(bounds, points, right=True).clamp(max=patches - 1)
+    else:  # Ranking by log(noise) / weight equals drawing one by one (Efraimidis and Spirakis, 2006).
+        drawn = (noise[:, :patches].log() / weights.clamp_min(LEAST_WEIGHT)).topk(patches).indices
+
+    # Take the first draws.
+    if random_count:
+        count = (noise[:, -1:] * (count + 1)).long().clamp(max=count)
+    taken = torch.arange(patches, device=images.device) < count
+    if saliency_cap < 1:
+        taken = taken & (edges.gather(1, drawn).cumsum(1) <= saliency_cap)
+
+    # Set their pixels to 0. The draws that are not taken go to a spare column.
+    hidden = torch.zeros(len(images), patches + 1, dtype=torch.bool, device=images.device)
+    hidden = hidden.scatter_(1, torch.where(taken, drawn, patches), True)[:, :patches]
+    return like(images, zero_patches(pixels, hidden, grid, offsets))
 
 
 def mask_patches(
@@ -42,22 +87,18 @@ def mask_patches(
     With `replacement` a patch can be drawn twice, so fewer may be hidden. `shift` moves each image's
     grid by a random part of a patch, wrapping round at the far edges.
     """
-    counts = check_grid(grid, images)
-    patches = math.prod(counts)
-    count = hidden_count(patches, ratio)
+    grid = _checks.check_grid(grid, images)
+    patches = math.prod(grid)
+    count = hidden_count(patches, _checks.check_number("ratio", ratio, 0, 1))
+    if probabilities is not None:
+        probabilities = _checks.check_weights("probabilities", probabilities, images, patches)
     if generator is not None and _workers.in_worker():  # Each pass would start from the same copy of it.
         generator = _workers.own_stream(generator, _workers.rank())
-    noise = _uniform_noise(images, _noise_width(counts, shift), generator)
-    offsets = _offsets(noise, images, counts) if shift else ()
-    if probabilities is None:
-        weights = shifted_saliency(images, counts, offsets)
-    else:
-        weights = _checked_weights("probabilities", probabilities, images, patches)
-    drawn = _draw(weights, noise[:, :patches], replacement)
-    return _hide(images, _first(drawn, count), counts, offsets)
+    noise = _workers.uniform_noise((len(images), patches + shift * len(grid)), images.device, generator)
+    return hide_patches(images, grid, count, noise, probabilities, replacement=replacement, shift=shift)
 
 
-class SaliencyMasker(nn.Module):
+class SaliencyMasker(_workers.Scheduled):
     """Hide `ratios[epoch]` of each image's patches in training; the identity in eval mode.
 
     `saliency` is "grey", "channels" (see `gradient_magnitude`) or "uniform". For `replacement` and
@@ -70,9 +111,9 @@ class SaliencyMasker(nn.Module):
     """
 
     hidden_counts: Tensor
-    # Whether the masks differ between ranks that share a seed, also outside a loader's workers.
-    _always_own_stream = False
-    _rank = 0  # Of the process that pickled this masker: a spawned worker cannot ask for it.
+    # A saved model may hold a masker that lacks these.
+    shift, random_count, saliency_cap, fit_grid = False, False, 1.0, False
+    _idle_reasons: dict[int, str | None] = {}
 
     def __init__(
         self,
@@ -87,57 +128,26 @@ class SaliencyMasker(nn.Module):
         saliency_cap: float = 1.0,
         fit_grid: bool = False,
     ) -> None:
-        super().__init__()
-        check_choice("saliency", saliency, ("grey", "channels", "uniform"))
-        self.ratios = check_ratios(ratios)
-        self.grid = _checked_grid(grid)
+        super().__init__(check_ratios(ratios))
+        _checks.check_choice("saliency", saliency, ("grey", "channels", "uniform"))
+        self.grid = _checks.check_counts(grid)
         self.saliency = saliency
         self.replacement = replacement
         self.generator = generator
         self.shift = shift
         self.random_count = random_count
-        self.saliency_cap = check_number("saliency_cap", saliency_cap, 0, 1)
+        self.saliency_cap = _checks.check_number("saliency_cap", saliency_cap, 0, 1)
         self.fit_grid = fit_grid
+        # Ratios that are all 0 ask for no masks. Others that hide nothing are a mistake.
+        checked_axes = (2, 3) if any(self.ratios) else ()
+        self._idle_reasons = {axes: idle_reason(self.patches(axes), self.ratios) for axes in checked_axes}
         # The epoch's count for images and for volumes. A tensor, so that a new epoch needs no recompilation.
-        self.register_buffer("hidden_counts", torch.zeros(2, dtype=torch.long), persistent=False)
-        # In shared memory, where a loader's workers read it.
-        self._shared_epoch = torch.tensor(_NOT_SET, device="cpu").share_memory_()
-        self.set_epoch(0)
-        self._forget_epoch()
-        self._examine_ratios()
-
-    def _examine_ratios(self) -> None:
-        """Work out once what `_check_that_it_acts` needs for every batch."""
-        self._ratios_change = min(self.ratios) != max(self.ratios)
-        self._idle_reasons = {}
-        if any(self.ratios):  # Ratios that are all 0 ask for no masks, and get none.
-            self._idle_reasons = {axes: idle_reason(self.patches(axes), self.ratios) for axes in (2, 3)}
+        self.register_buffer("hidden_counts", self._hidden_counts(), persistent=False)
 
     def set_epoch(self, epoch: int) -> None:
         """Move to the 0-based `epoch` of the schedule."""
-        self.epoch = check_integer("epoch", epoch, 0, len(self.ratios) - 1)
-        counts = [hidden_count(self.patches(axes), self.ratio) for axes in (2, 3)]
-        self.hidden_counts.copy_(torch.tensor(counts))
-        self._shared_epoch.fill_(self.epoch)
-        self._epoch_is_set = True  # For compiled code, which cannot read the shared epoch.
-
-    def _forget_epoch(self) -> None:
-        self._shared_epoch.fill_(_NOT_SET)
-        self._epoch_is_set = False
-
-    @property
-    def ratio(self) -> float:
-        return self.ratios[self.epoch]
-
-    def patches(self, axes: int) -> int:
-        return math.prod(self._counts(axes))
-
-    def random_numbers(self, axes: int) -> int:
-        """Return the width of `noise`, for images (2 axes) or volumes (3)."""
-        return _noise_width(self._counts(axes), self.shift, self.random_count)
-
-    def _counts(self, axes: int) -> tuple[int, ...]:
-        return (self.grid,) * axes if isinstance(self.grid, int) else self.grid
+        super().set_epoch(_checks.check_integer("epoch", epoch, 0, len(self.ratios) - 1))
+        self.hidden_counts.copy_(self._hidden_counts())
 
     def forward(self, images: Tensor, noise: Tensor | None = None, scores: Tensor | None = None) -> Tensor:
         """Mask a batch, or one (1, H, W) or (3, H, W) image.
@@ -148,117 +158,49 @@ class SaliencyMasker(nn.Module):
         if not self.training:
             return images
         if isinstance(images, Tensor) and images.ndim == 3 and len(images) in (1, 3):
-            return self.forward(images[None], noise, scores)[0]
-        counts = self._counts_for(images)
-        patches = math.prod(counts)
-        self._check_that_it_acts(len(counts))
-        noise = self._noise_for(images, counts, noise)
-
-        count = self._hidden_count(counts, images.device)
-        if self.random_count:
-            count = (noise[:, -1:] * (count + 1)).long().clamp(max=count)
-        offsets = _offsets(noise, images, counts) if self.shift else ()
-        weights = self._weights(images, counts, offsets, scores)
-        drawn = _first(_draw(weights, noise[:, :patches], self.replacement), count)
-        if self.saliency_cap < 1:
-            if scores is None and self.saliency != "uniform":
-                saliency = weights
-            else:
-                saliency = shifted_saliency(images, counts, offsets)
-            drawn = _within_cap(drawn, saliency, self.saliency_cap)
-        return _hide(images, drawn, counts, offsets)
-
-    def _counts_for(self, images: Tensor) -> tuple[int, ...]:
-        if not self.fit_grid:
-            return check_grid(self.grid, images)
-        check_images(images)
-        check_channels_first(images)
-        return fitted_grid(self.grid, images.shape[2:])
-
-    def _check_that_it_acts(self, axes: int) -> None:
-        """Refuse a curriculum that would do nothing, or stand still, without a word."""
-        epoch_is_set = int(self._shared_epoch) != _NOT_SET if _workers.in_worker() else self._epoch_is_set
-        if self._ratios_change and not epoch_is_set:
-            raise RuntimeError(
-                "the masker has not been told the epoch, so its schedule would stand still: "
-                "call set_epoch(epoch) before each epoch, or set_epoch(0) to look at a sample"
-            )
-        if reason := self._idle_reasons.get(axes):
-            raise ValueError(f"{reason}: raise max_ratio, grid or the number of epochs")
-
-    def _present_epoch(self) -> int:
-        """A worker holds a copy of this masker, whose own `epoch` is that of the time of copying."""
-        if _workers.in_worker() and int(self._shared_epoch) != _NOT_SET:
-            return int(self._shared_epoch)
-        return self.epoch
-
-    def _hidden_count(self, counts: tuple[int, ...], device: torch.device) -> int | Tensor:
-        """Return the buffer's entry where it holds, since a compiled step would freeze a Python number."""
-        axes = len(counts)
-        buffer_holds = counts == self._counts(axes) and not _workers.in_worker()
-        if buffer_holds and (self.hidden_counts.device == device or torch.compiler.is_compiling()):
-            return self.hidden_counts[axes - 2]
-        return hidden_count(math.prod(counts), self.ratios[self._present_epoch()])
-
-    def _noise_for(self, images: Tensor, counts: tuple[int, ...], given: Tensor | None) -> Tensor:
-        width = _noise_width(counts, self.shift, self.random_count)
-        if given is None:
-            return _uniform_noise(images, width, self._stream())
-        check_shape("noise", given, (len(images), width))
-        check_all((given >= 0) & (given <= 1), "noise must lie in [0, 1], as torch.rand's does")
-        return given
-
-    def _stream(self) -> torch.Generator | None:
-        """Return the generator to draw from. None stands for torch's global one."""
-        if torch.compiler.is_compiling():
-            return self.generator
-        rank = _workers.rank() or self._rank
-        # torch seeds each worker's global generator anew, but not a copied one, nor differently by rank.
-        would_repeat = _workers.in_worker() and (self.generator is not None or rank > 0)
-        if self._always_own_stream or would_repeat:
-            return _workers.own_stream(self.generator, rank, self._present_epoch())
-        return self.generator
-
-    def _weights(
-        self, images: Tensor, counts: tuple[int, ...], offsets: Offsets, scores: Tensor | None
-    ) -> Tensor:
+            return like(images, self.forward(plain(images)[None], noise, scores)[0])
+        grid = self._grid_for(images)
+        axes, patches = len(grid), math.prod(grid)
+        shape = (len(images), self._noise_width(grid))
+        if noise is None:
+            noise = self._noise(shape, images.device, self.epoch)
+        else:
+            _checks.check_noise(noise, shape)
         if scores is not None:
             if self.shift:
                 raise ValueError("scores belong to the patches of a fixed grid, so shift must be false")
-            return _checked_weights("scores", scores, images, math.prod(counts))
-        if self.saliency == "uniform":
-            return torch.ones(len(images), math.prod(counts), device=images.device)
-        return shifted_saliency(images, counts, offsets, self.saliency)
+            scores = _checks.check_weights("scores", scores, images, patches)
+        # A compiled step or a CUDA graph would freeze a Python number, so the buffer serves where it can.
+        reachable = self.hidden_counts.device == images.device or torch.compiler.is_compiling()
+        buffered = reachable and patches == self.patches(axes) and not _workers.in_worker()
+        count = self.hidden_counts[axes - 2] if buffered else hidden_count(patches, self.ratio)
+        options = {name: getattr(self, name) for name in _OPTIONS}
+        return hide_patches(images, grid, count, noise, scores, **options)
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        # Metadata, not a key: the weights still load into a model that has no masker.
-        if self._epoch_is_set and hasattr(destination, "_metadata"):
-            destination._metadata[prefix.removesuffix(".")]["epoch"] = self.epoch
-        super()._save_to_state_dict(destination, prefix, keep_vars)
+    @property
+    def ratio(self) -> float:
+        return self.ratios[self.epoch]
 
-    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *others: Any) -> None:
-        super()._load_from_state_dict(state, prefix, metadata, *others)
-        if metadata.get("epoch") in range(len(self.ratios)):
-            self.set_epoch(metadata["epoch"])
-        else:
-            self._forget_epoch()
+    def patches(self, axes: int) -> int:
+        return math.prod(per_axis(self.grid, axes))
 
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = {**super().__getstate__(), "_rank": _workers.rank()}
-        if self.generator is not None:  # A spawned worker cannot receive it as it is.
-            state["generator"] = (self.generator.device, self.generator.get_state().tolist())
-        return state
+    def random_numbers(self, axes: int) -> int:
+        """Return the width of `noise`, for images (2 axes) or volumes (3)."""
+        return self._noise_width(per_axis(self.grid, axes))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A masker that an earlier release pickled lacks the later options, and may share no epoch.
-        later_options = {"shift": False, "random_count": False, "saliency_cap": 1.0, "fit_grid": False}
-        super().__setstate__(later_options | state)
-        self._shared_epoch = state.get("_shared_epoch", torch.tensor(self.epoch)).cpu().share_memory_()
-        self._epoch_is_set = int(self._shared_epoch) != _NOT_SET
-        self._examine_ratios()
-        if isinstance(state["generator"], tuple):
-            device, numbers = state["generator"]
-            self.generator = torch.Generator(device).set_state(torch.ByteTensor(numbers))
+    def _noise_width(self, grid: tuple[int, ...]) -> int:
+        return math.prod(grid) + self.shift * len(grid) + self.random_count
+
+    def _hidden_counts(self) -> Tensor:
+        return torch.tensor([hidden_count(self.patches(axes), self.ratio) for axes in (2, 3)])
+
+    def _grid_for(self, images: Tensor) -> tuple[int, ...]:
+        """Return the patches along each axis. Refuse a curriculum that would do nothing, or stand still."""
+        grid = _checks.check_grid(self.grid, images, fit=self.fit_grid)
+        self._check_epoch()
+        if reason := self._idle_reasons.get(len(grid)):
+            raise ValueError(f"{reason}: raise max_ratio, grid or the number of epochs")
+        return grid
 
     def extra_repr(self) -> str:
         return f"grid={self.grid}, saliency={self.saliency}, epoch={self.epoch}, ratio={self.ratio:.3g}"
@@ -266,8 +208,7 @@ class SaliencyMasker(nn.Module):
 
 def hidden_count(patches: int, ratio: float) -> int:
     """Return floor(patches * ratio), safe against round-off: 100 * 0.29 gives 29."""
-    # The margin covers a ratio that has passed through float32.
-    return min(patches, math.floor(patches * check_number("ratio", ratio, 0, 1) * (1 + 1e-7)))
+    return min(patches, math.floor(patches * ratio * (1 + 1e-7)))  # Also for a ratio that was a float32.
 
 
 def idle_reason(patches: int, ratios: Sequence[float]) -> str | None:
@@ -276,79 +217,3 @@ def idle_reason(patches: int, ratios: Sequence[float]) -> str | None:
     if hidden_count(patches, most) > 0:
         return None
     return f"a ratio of at most {most:g} hides none of {patches} patches"
-
-
-def _checked_grid(grid: Grid) -> int | tuple[int, ...]:
-    if not isinstance(grid, (tuple, list)):
-        return check_integer("grid", grid, 1)
-    if len(grid) not in (2, 3):
-        raise ValueError(f"grid must be one integer, or 2 or 3 of them, got {grid!r}")
-    return tuple(check_integer("grid", count, 1) for count in grid)
-
-
-def _checked_weights(name: str, weights: Tensor, images: Tensor, patches: int) -> Tensor:
-    check_shape(name, weights, (len(images), patches), (patches,))
-    weights = weights.detach().float()
-    check_all(weights.isfinite() & (weights >= 0), f"{name} must be finite and at least 0")
-    return weights.to(images.device)
-
-
-def _noise_width(counts: tuple[int, ...], shift: bool, random_count: bool = False) -> int:
-    """An image's noise is one number a patch, then one an axis for a shift, then one for a random count."""
-    width = math.prod(counts)
-    if shift:
-        width += len(counts)
-    if random_count:
-        width += 1
-    return width
-
-
-def _uniform_noise(images: Tensor, width: int, generator: torch.Generator | None) -> Tensor:
-    device = images.device if generator is None else generator.device
-    return torch.rand((len(images), width), device=device, generator=generator).to(images.device)
-
-
-def _offsets(noise: Tensor, images: Tensor, counts: tuple[int, ...]) -> Offsets:
-    """Turn the numbers that follow the patches' own into a shift of less than a patch on each axis."""
-    offsets = []
-    for axis, count in enumerate(counts):
-        column = math.prod(counts) + axis
-        patch_length = images.shape[2 + axis] / count
-        offsets.append((noise[:, column, None] * patch_length).long())
-    return offsets
-
-
-def _draw(weights: Tensor, noise: Tensor, replacement: bool) -> Tensor:
-    """Draw as many patches as there are, each in proportion to its weight. Return them in their order."""
-    patches = noise.shape[1]
-    if replacement:
-        weights = weights.expand_as(noise)
-        bounds = torch.where(weights.sum(1, keepdim=True) > 0, weights, 1).cumsum(1)
-        return torch.searchsorted(bounds, noise * bounds[:, -1:], right=True).clamp(max=patches - 1)
-    # Ranking by log(noise) / weight equals drawing one by one (Efraimidis and Spirakis, 2006).
-    # Weightless patches come last, in random order.
-    return (noise.log() / weights.clamp_min(1e-36)).topk(patches).indices
-
-
-def _first(drawn: Tensor, count: int | Tensor) -> Tensor:
-    """Keep each image's first `count` draws."""
-    return _void_unless(torch.arange(drawn.shape[1], device=drawn.device) < count, drawn)
-
-
-def _within_cap(drawn: Tensor, saliency: Tensor, cap: float) -> Tensor:
-    """Keep each image's draws up to the first that takes its hidden saliency above `cap`."""
-    hidden_saliency = F.pad(saliency, (0, 1)).gather(1, drawn).cumsum(1)
-    return _void_unless(hidden_saliency <= cap, drawn)
-
-
-def _void_unless(kept: Tensor, drawn: Tensor) -> Tensor:
-    """A void draw is the index one past the last patch. So every image has as many draws as the others."""
-    return torch.where(kept, drawn, drawn.shape[1])
-
-
-def _hide(images: Tensor, drawn: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:
-    patches = math.prod(counts)
-    hidden = torch.zeros(len(images), patches + 1, dtype=torch.bool, device=images.device)
-    hidden = hidden.scatter(1, drawn, True)[:, :patches]  # The last column took the void draws.
-    hidden_pixels = spread_over_pixels(hidden, counts, images.shape[2:], offsets)
-    return torch.where(hidden_pixels[:, None], images.new_zeros(()), images)

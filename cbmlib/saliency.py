@@ -18,8 +18,8 @@ def gradient_magnitude(images: Tensor, *, mode: str = "grey") -> Tensor:
     check_choice("mode", mode, ("grey", "channels"))
     planes = images.detach().float()
     if mode == "grey":
-        return _sobel_magnitude(_grey(planes).contiguous())[:, 0]
-    return _sobel_magnitude(planes.contiguous()).mean(1)
+        return _sobel_magnitude(_grey(planes))
+    return _sobel_magnitude(planes.flatten(0, 1)).view(planes.shape).mean(1)
 
 
 def patch_saliency(images: Tensor, grid: Grid = 4, *, mode: str = "grey") -> Tensor:
@@ -39,19 +39,22 @@ def shifted_saliency(images: Tensor, counts: tuple[int, ...], offsets: Offsets, 
 
 def _grey(planes: Tensor) -> Tensor:
     if planes.shape[1] != 3:
-        return planes.mean(1, keepdim=True)
-    red, green, blue = torch.split(planes, 1, dim=1)
+        return planes.mean(1)
+    red, green, blue = planes.unbind(1)
     return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
 def _sobel_magnitude(planes: Tensor) -> Tensor:
-    sides = planes.shape[2:]
+    """Take (N, *sides), and return the same shape."""
+    sides = planes.shape[1:]
     if 1 in sides:  # One pixel has nothing to mirror; repeated, it has no gradient either.
-        doubled = planes.expand(-1, -1, *[max(side, 2) for side in sides])
+        doubled = planes.expand(-1, *[max(side, 2) for side in sides])
         return _sobel_magnitude(doubled)[tuple(slice(size) for size in planes.shape)]
-    padded = F.pad(planes, [1, 1] * len(sides), mode="reflect")
-    squares = _sobel(padded, axis=2).square_()
-    for axis in range(3, planes.ndim):
+    if not planes.numel():
+        return planes
+    padded = F.pad(planes.contiguous(), [1, 1] * len(sides), mode="reflect")
+    squares = _sobel(padded, 1).square_()
+    for axis in range(2, planes.ndim):
         gradient = _sobel(padded, axis)
         squares.addcmul_(gradient, gradient)
     return squares.sqrt_()
@@ -62,13 +65,13 @@ def _sobel(padded: Tensor, axis: int) -> Tensor:
     # Differences, not a convolution: flat regions come out as exactly 0.
     before, _, after = _neighbours(padded, axis)
     gradient = after - before
-    for other in range(2, padded.ndim):
+    for other in range(1, padded.ndim):
         if other != axis:
             before, middle, after = _neighbours(gradient, other)
             gradient = (before + after).add_(middle, alpha=2)
     return gradient
 
 
-def _neighbours(padded: Tensor, axis: int) -> list[Tensor]:
+def _neighbours(padded: Tensor, axis: int) -> tuple[Tensor, ...]:
     """Return three views: each pixel's neighbour before it on `axis`, the pixel, and the one after it."""
-    return [padded.narrow(axis, start, padded.shape[axis] - 2) for start in range(3)]
+    return padded.unfold(axis, 3, 1).unbind(-1)

@@ -4,6 +4,8 @@ from functools import partial
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from cbmlib import MaskTransform, SaliencyMasker, mask_patches
@@ -159,3 +161,21 @@ def test_what_is_not_one_image_is_refused(sample, error, words):
 @pytest.mark.slow
 def test_the_example_learns(capsys):
     assert accuracy_of_example("own_dataset.py", capsys) > 75
+
+
+@given(
+    sides=st.lists(st.integers(4, 13), min_size=2, max_size=3),
+    seed=st.integers(0, 999),
+    saliency=st.sampled_from(["grey", "channels", "uniform"]),
+    cap=st.sampled_from([0.3, 1]),
+    shift=st.booleans(),
+    random_count=st.booleans(),
+)
+def test_one_image_gets_the_mask_that_it_gets_in_a_batch(sides, seed, saliency, cap, shift, random_count):
+    options = {"saliency": saliency, "saliency_cap": cap, "shift": shift, "random_count": random_count}
+    transform, masker = MaskTransform([0.6], 3, **options), SaliencyMasker([0.6], 3, **options)
+    torch.manual_seed(seed)
+    image, noise = torch.rand(3, *sides) + 1, torch.rand(1, masker.random_numbers(len(sides)))
+    noise[0, seed % 9] = 0  # torch.rand can give that, and it has no logarithm.
+    transform._noise = lambda *_: noise[0]
+    assert torch.equal(transform(image), masker(image[None], noise)[0])

@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from cbmlib.kit.regimes.occlusion import REFERENCE_SIDE, Occlusion, positions, scaled, zero_where_all
+from cbmlib.cutout import cut_holes, reach
+from cbmlib.kit.regimes.occlusion import REFERENCE_SIDE, Occlusion
 from cbmlib.kit.support.settings import Settings
 
 
@@ -27,16 +28,10 @@ class Cutout(Occlusion):
         return len(self.context.shape)
 
     def hide(self, images: Tensor, noise: Tensor) -> Tensor:
-        bands = []
-        for axis, pixels in enumerate(positions(images)):
-            centre = (noise[:, axis, None] * len(pixels)).long()
-            offset = pixels - centre
-            reach = self._reach(len(pixels))
-            bands.append((offset >= -reach) & (offset < reach))
-        return zero_where_all(images, bands)
+        return cut_holes(images, noise, self.options.size / REFERENCE_SIDE)
 
     def applied(self) -> dict[str, float]:
         return {"side": 2 * self._reach(self.context.shape[-1])} | super().applied()
 
     def _reach(self, side: int) -> int:
-        return scaled(self.options.size, side) // 2
+        return reach(self.options.size / REFERENCE_SIDE, side)

@@ -1,12 +1,12 @@
 """What the regimes that set pixels to 0 share."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from cbmlib.cutout import zero_where_all as zero_where_all  # The other occlusions take it from here.
 from cbmlib.kit.regimes.base import Batch, Context, EpochMean, Panel, Regime
 from cbmlib.kit.support.settings import Settings
 
@@ -49,11 +49,3 @@ def scaled(length: int, side: int) -> int:
 
 def positions(images: Tensor) -> list[Tensor]:
     return [torch.arange(side, device=images.device) for side in images.shape[2:]]
-
-
-def zero_where_all(images: Tensor, bands: Sequence[Tensor]) -> Tensor:
-    """Zero the pixels that lie in a band on every axis. `bands` holds (B, side) truths for each axis."""
-    hidden = bands[0]
-    for band in bands[1:]:
-        hidden = hidden[..., None] & band.view(len(band), *[1] * (hidden.ndim - 1), -1)
-    return torch.where(hidden[:, None], 0, images)
