@@ -101,4 +101,4 @@ def _take(values: Tensor, axis: int, index: Tensor) -> Tensor:
     rows = (
         values.movedim(axis, 1).flatten(0, 1).index_select(0, (index + images * values.shape[axis]).flatten())
     )
-    return rows.unflatten(0, index.shape).movedim(1, axis).contiguous()
+    return torch.unflatten(rows, 0, index.shape).movedim(1, axis).contiguous()

@@ -6,22 +6,19 @@ A model that has trained on masked images holds their mean and variance, and so 
 import random
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from copy import copy
+from contextlib import ExitStack, contextmanager
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.optim.swa_utils import update_bn
 
-from cbmlib._samples import change_tensors
+from cbmlib._samples import change_tensors, parts_of, with_parts
 
-# Batch normalisation's own running mean rests on about as many batches.
-_MOST_BATCHES = 16
-_FEWEST_BATCHES = 2
+_MOST_BATCHES = 16  # Batch normalisation's own running mean rests on about as many.
 _MOST_BYTES = 512 * 2**20
 
 Forward = Callable[[Any, Any], object]  # Takes a model and a batch, and passes the one through the other.
@@ -32,32 +29,34 @@ class CleanStatistics:
 
     def __init__(self) -> None:
         self.batches: list[Any] = []
-        self.stale = False  # Whether the model has trained since it was last measured.
-        self._capacity = _MOST_BATCHES
+        self.capacity = _MOST_BATCHES
+        self.replaced: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # What training had, and what we put in.
+        self.stale = False  # Whether the model holds statistics of masked images.
         self._offered = 0
         self._random = random.Random(0)
         self._in_training: set[str] = set()
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.batches) >= self._capacity
 
     def start_epoch(self) -> None:
         """Let the coming batches replace those kept so far."""
         self._offered = 0
 
-    def offer(self, batch: Any) -> None:
-        """Maybe keep a copy of `batch`. All of an epoch have the same chance (reservoir sampling)."""
-        if not self.batches:
-            self._capacity = min(max(_MOST_BYTES // _size(batch), _FEWEST_BATCHES), _MOST_BATCHES)
+    def wants_next(self) -> bool:
+        """Whether to `keep` the next batch. All of an epoch have the same chance (reservoir sampling)."""
         self._offered += 1
-        slot = self._offered - 1
-        if slot >= self._capacity:
-            slot = self._random.randrange(self._offered)
-        if slot == len(self.batches) and not self.is_full:
-            self.batches.append(_copy_to("cpu", batch))
-        elif slot < self._capacity:
-            self.batches[slot] = _copy_to("cpu", batch)
+        self._slot = (
+            self._offered - 1 if self._offered <= self.capacity else self._random.randrange(self._offered)
+        )
+        return self._slot < self.capacity
+
+    def keep(self, batch: Any) -> None:
+        if not self.batches:
+            size = sum(tensor.nbytes for tensor in tensors_in(batch))
+            self.capacity = min(max(_MOST_BYTES // (size + 1), 2), _MOST_BATCHES)
+        self.batches[self._slot : self._slot + 1] = [batch]
+
+    def offer(self, batch: Any) -> None:
+        if self.wants_next():
+            self.keep(copy_to("cpu", batch))
 
     def note_step(self, model: nn.Module) -> None:
         """Call this after a training step. A layer in eval mode then is frozen, and stays as it is."""
@@ -65,111 +64,132 @@ class CleanStatistics:
         self.stale = True
 
     def refresh(self, models: list[Any], forward: Forward) -> None:
-        """Measure the model that trains, or copies of it such as a moving average, unless that is done."""
+        """Measure the model that trains, and copies of it such as a moving average. Every rank must."""
         if not self.stale:
             return
-        self.stale = False
+        self.stale, self.replaced = False, {}
+        # A model may talk to the other ranks, so all of them make the same number of passes.
+        batches = self.batches[: min(_from_each_rank(len(self.batches)))]
         for model in models:
             try:
-                self._measure(model, forward)
+                sums = _from_each_rank(self._sums(model, batches, forward))
             except Exception as error:
                 raise RuntimeError(
                     f"CBM could not measure batch normalisation on unmasked images ({error!r}). Pass "
                     "refresh_statistics=False, and call torch.optim.swa_utils.update_bn after training"
                 ) from error
+            for name, layer in batch_norms(model).items():
+                if layer not in self.replaced and (found := [some[name] for some in sums if name in some]):
+                    count, total, squares = torch.stack(found).sum(0)
+                    variance = (squares - total**2 / count) / (count - 1).clamp(min=1)
+                    held = values_of(layer)
+                    _put(layer, torch.stack([total / count, variance.clamp(min=0)]).float())
+                    self.replaced[layer] = held, values_of(layer)
 
-    def _measure(self, model: nn.Module, forward: Forward) -> None:
-        layers = [
-            module
-            for name, module in model.named_modules()
-            if name in self._in_training and _keeps_statistics(module)
-        ]
+    def restore(self) -> None:
+        """Give training its own statistics back, which a teacher may copy. Those set since then stay."""
+        for layer, (held, measured) in self.replaced.items():
+            if values_of(layer).equal(measured):
+                _put(layer, held)
+            self.stale = True
+        self.replaced = {}
+
+    def _sums(self, model: nn.Module, batches: list[Any], forward: Forward) -> dict[str, Any]:
+        """Return for each layer the count, the sum and the sum of squares of each channel's inputs."""
+        layers = {name: layer for name, layer in batch_norms(model).items() if name in self._in_training}
+        sums: dict[str, Any] = {}
+
+        def add(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            values = inputs[0].detach().float()
+            count = values.numel() // values.shape[1]
+            # A lone value has no variance to be normalised by, unless other ranks add theirs.
+            layer.training = count > 1 or (isinstance(layer, nn.SyncBatchNorm) and _has_ranks())
+            if count:
+                moments = torch.var_mean(values, [0, *range(2, values.ndim)], correction=0)
+                variance, mean = torch.stack(moments).cpu().double()  # An Apple GPU has no float64.
+                sums[name] = sums.get(name, 0) + count * torch.stack([mean**0, mean, variance + mean**2])
+
         if not layers:
-            return
-        device = layers[0].running_mean.device
-        with torch.inference_mode(False), torch.compiler.set_stance("force_eager"):
-            with same_random_state(device), _changes_undone(model):
-                for name, module in model.named_modules():
-                    module.training = name in self._in_training
-                    if isinstance(module, nn.SyncBatchNorm):  # Ranks may differ in what they have kept.
-                        vars(module)["forward"] = partial(_BatchNorm.forward, module)
-                # update_bn would keep only the first part of a batch that is a tuple.
-                batches = ({"batch": _copy_to(device, batch)} for batch in self.batches)
-                update_bn(batches, _Layers(layers, lambda wrapped: forward(model, wrapped["batch"])))
-                reached = [layer for layer in layers if layer.num_batches_tracked > 0]
-                measured = {layer: (layer.running_mean, layer.running_var) for layer in reached}
-            for layer, (mean, variance) in measured.items():
-                layer.running_mean.copy_(mean)
-                layer.running_var.copy_(variance)
+            return sums
+        device = next(iter(layers.values())).running_mean.device
+        with _changes_undone(model, device), torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            for name, module in model.named_modules():
+                module.training = name in self._in_training
+            for name, layer in layers.items():
+                layer.register_forward_pre_hook(partial(add, name))
+            for batch in batches:
+                forward(model, copy_to(device, batch))
+        return sums
 
 
-def has_batch_norm(model: nn.Module) -> bool:
-    return any(_keeps_statistics(module) for module in model.modules())
+def batch_norms(model: nn.Module) -> dict[str, Any]:
+    """Return the layers that keep statistics. A momentum of 0 is one more way to freeze them."""
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, _BatchNorm)}
+    return {
+        name: layer for name, layer in layers.items() if layer.track_running_stats and layer.momentum != 0
+    }
+
+
+def values_of(layer: Any) -> Tensor:
+    return torch.stack([layer.running_mean, layer.running_var]).cpu()
+
+
+def copy_to(device: torch.device | str, batch: Any) -> Any:
+    return change_tensors(batch, lambda tensor: tensor.detach().to(device, copy=True))
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
+    return [tensor for part in parts_of(value).values() for tensor in tensors_in(part)]
+
+
+def _put(layer: Any, values: Tensor) -> None:
+    layer.running_mean.data.copy_(values[0])
+    layer.running_var.data.copy_(values[1])
+
+
+def _has_ranks() -> bool:
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+
+
+def _from_each_rank(value: Any) -> list[Any]:
+    values = [value] * (distributed.get_world_size() if _has_ranks() else 1)
+    if _has_ranks():
+        with torch.inference_mode(False):
+            distributed.all_gather_object(values, value)
+    return values
 
 
 @contextmanager
-def same_random_state(device: torch.device) -> Iterator[None]:
-    """Put the global generators of Python, NumPy and torch back afterwards."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    devices = [] if device.type == "cpu" else [device]
-    try:
-        with torch.random.fork_rng(devices, device_type=device.type):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-
-
-class _Layers(nn.ModuleList):
-    """Stands in for the model in `update_bn`, which resets every batch-norm layer that it finds."""
-
-    def __init__(self, layers: list[nn.Module], run: Callable[[Any], object]) -> None:
-        super().__init__(layers)
-        self.run = run
-
-    def forward(self, batch: Any) -> None:
-        self.run(batch)
-
-
-@contextmanager
-def _changes_undone(model: nn.Module) -> Iterator[None]:
-    """Let the modules work on copies of their attributes and buffers, such as counters and metrics."""
-    originals = {module: dict(vars(module)) for module in model.modules()}
-    try:
-        for module, attributes in originals.items():
-            vars(module).update(_copied(attributes))
+def _changes_undone(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Let the model work on copies of its state: a `forward` may draw, count, or move a momentum teacher."""
+    with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(
+            torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+        )
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        for module in model.modules():
+            undo.callback(object.__setattr__, module, "__dict__", vars(module))
+            object.__setattr__(module, "__dict__", _copied(vars(module)))
+        for weight in model.parameters():
+            if type(weight) is nn.Parameter:  # The memory of a sharded one cannot be exchanged.
+                undo.callback(setattr, weight, "data", weight.data)
+                weight.data = weight.data.clone()
         yield
-    finally:
-        for module, attributes in originals.items():
-            vars(module).clear()
-            vars(module).update(attributes)
 
 
 def _copied(value: Any) -> Any:
-    """Copy plain containers and tensors. Parameters, modules and other objects are shared."""
+    """Copy plain containers, tensors and generators. Parameters, modules and other objects are shared."""
     if type(value) is Tensor and not value.requires_grad:
         return value.clone()
     if type(value) is list:
         return [_copied(entry) for entry in value]
     if type(value) in (dict, OrderedDict, defaultdict):
-        copied = copy(value)
-        for key, entry in value.items():
-            copied[key] = _copied(entry)
-        return copied
-    return value
-
-
-def _keeps_statistics(module: nn.Module) -> bool:
-    # A momentum of 0 is one more way to freeze a layer.
-    return isinstance(module, _BatchNorm) and module.track_running_stats and module.momentum != 0
-
-
-def _copy_to(device: torch.device | str, batch: Any) -> Any:
-    return change_tensors(batch, lambda tensor: tensor.detach().to(device, copy=True))
-
-
-def _size(batch: Any) -> int:
-    sizes = [1]
-    change_tensors(batch, lambda tensor: sizes.append(tensor.numel() * tensor.element_size()))
-    return sum(sizes)
+        return with_parts(copy(value), {key: _copied(entry) for key, entry in value.items()})
+    is_generator = isinstance(
+        value, (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+    )
+    return deepcopy(value) if is_generator else value

@@ -2,8 +2,10 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,26 +15,22 @@ from transformers import TrainerCallback, TrainerState
 from transformers.trainer_utils import has_length
 
 from cbmlib._samples import IMAGE_KEYS
-from cbmlib.integrations._batches import BatchMasker
+from cbmlib.integrations._batches import change_batch
 from cbmlib.integrations._curriculum import Curriculum
-from cbmlib.integrations._options import complete_options, resumed_options
-from cbmlib.integrations._statistics import CleanStatistics, same_random_state
-
-_STORED = "cbmlib"  # The name of the options in a checkpoint's trainer_state.json.
+from cbmlib.integrations._statistics import CleanStatistics
 
 
-@dataclass
-class _MaskingCollator:
-    collate: Callable[[Any], Any]
-    masker: BatchMasker
-    key: str | int | None
-    statistics: CleanStatistics | None
+def _collate(collate: Any, mask: Any, key: Any, statistics: CleanStatistics | None, samples: Any) -> Any:
+    batch = collate(samples)
+    if statistics is not None:
+        statistics.offer(batch)
+    return change_batch(batch, key, mask)
 
-    def __call__(self, samples: Any) -> Any:
-        batch = self.collate(samples)
-        if self.statistics is not None:
-            self.statistics.offer(batch)
-        return self.masker.mask_batch(batch, self.key)
+
+class _Hook(partial[None]):
+    def __reduce__(self) -> Any:
+        """A saved or copied model gets a function of Python's own that does nothing, and needs no cbmlib."""
+        return getattr, (nullcontext, "__exit__")
 
 
 class CBMCallback(Curriculum, TrainerCallback):
@@ -42,11 +40,12 @@ class CBMCallback(Curriculum, TrainerCallback):
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
         self._remove_hooks()
-        if state.global_step == 0:
-            self.options = complete_options(self._given)
-        else:
-            self.options = resumed_options(self._given, state.stateful_callbacks.get(_STORED))
-        state.stateful_callbacks[_STORED] = dict(self.options)
+        stored = state.stateful_callbacks
+        begun = stored.get("CBMCallback", {"attributes": {}})["attributes"].get("options")
+        self._settle(state.global_step > 0, stored.pop("cbmlib", begun))  # Version 0.3 used that name.
+        # In the form from which `restore_callback_states_from_checkpoint` builds a callback.
+        names = ("options", "_given", "key", "steps_per_epoch")
+        stored["CBMCallback"] = {"args": {}, "attributes": {name: getattr(self, name) for name in names}}
 
         loader = parts["train_dataloader"]
         if has_length(loader):
@@ -59,16 +58,19 @@ class CBMCallback(Curriculum, TrainerCallback):
         self._first_step = state.global_step + 1
         self._advance(self._epoch, state.global_step)
         self._mask_in(getattr(loader, "base_dataloader", loader), args)  # Inside accelerate's wrapper.
+        self._alone = args.world_size == 1 and args.n_gpu <= 1
+        if self._statistics is not None and self._alone:
+            self._watch(parts["model"])
 
     def _mask_in(self, loader: DataLoader[Any], args: Any) -> None:
-        collate = loader.collate_fn
-        if isinstance(collate, _MaskingCollator):  # A trainer's subclass may keep its loader between runs.
-            collate = collate.collate
+        collate: Any = loader.collate_fn
+        if getattr(collate, "func", None) is _collate:  # A trainer may keep its loader between runs.
+            collate = collate.args[0]
         statistics = self._statistics
         if statistics is not None and loader.num_workers > 0:  # A worker's batches reach us only masked.
             _load_batches(statistics, loader.dataset, collate, args)
             statistics = None
-        loader.collate_fn = _MaskingCollator(collate, self.masker, self.key, statistics)
+        loader.collate_fn = partial(_collate, collate, self._mask_images, self.key, statistics)
 
     def on_epoch_begin(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
         self._advance(self._epoch, state.global_step)
@@ -76,37 +78,44 @@ class CBMCallback(Curriculum, TrainerCallback):
     def on_step_end(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
         if self.steps_per_epoch is not None:
             self._advance(self._epoch, state.global_step)
-        if self._statistics is None:
-            return
-        model = parts["model"]
-        self._statistics.note_step(model)
-        # After the first step too: if it cannot be done, say so now and not after training.
-        if control.should_evaluate or control.should_save or state.global_step == self._first_step:
-            self._refresh(model)
-        elif not self._hooks:
-            self._refresh_if_used(model, control, self._statistics)
+        if self._statistics is not None:
+            self._statistics.note_step(parts["model"])
+        if state.global_step == self._first_step:  # If it cannot be done, say so now and not after training.
+            self._refresh(parts["model"])
+            self._restore()
+        self._refresh_together(parts["model"], control)
 
     def on_epoch_end(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
         self._epoch += 1
-        self._refresh(parts["model"])
+        self._restore()
+        self._refresh_together(parts["model"], control)
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._restore()
 
     def on_train_end(self, args: Any, state: TrainerState, control: Any, **parts: Any) -> None:
+        if not (args.load_best_model_at_end and state.best_model_checkpoint):  # That one was saved clean.
+            self._refresh(parts["model"])
+        self._remove_hooks()
         self._statistics = None
 
-    def _refresh_if_used(self, model: nn.Module, control: Any, statistics: CleanStatistics) -> None:
-        """Watch for an evaluation or a checkpoint that a later callback asks for, or that follows Ctrl-C."""
+    def _refresh_together(self, model: nn.Module, control: Any) -> None:
+        """Several GPUs must measure at one moment, and only one of them would meet a hook for saving."""
+        if not self._alone and (control.should_evaluate or control.should_save):
+            self._refresh(model)
 
-        def before_forward(*_: Any) -> None:
-            if not model.training:
-                statistics.refresh([model], self._forward)
+    def _watch(self, model: nn.Module) -> None:
+        """Measure at the last moment: after the other callbacks have had their turn, or after Ctrl-C."""
 
-        def before_state_dict(*_: Any) -> None:
-            if control.should_save:  # A moving average may read the weights after every step.
-                statistics.refresh([model], self._forward)
+        def refresh(*_: Any) -> None:
+            # Within a step or a callback, it is a teacher or a moving average that asks.
+            callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
+            if callers & {"evaluate", "save_pretrained"} or not callers & {"training_step", "call_event"}:
+                self._refresh(model)
 
         self._hooks = [
-            model.register_forward_pre_hook(before_forward),
-            model.register_state_dict_pre_hook(before_state_dict),
+            model.register_forward_pre_hook(_Hook(lambda *_: None if model.training else refresh())),
+            model.register_state_dict_pre_hook(_Hook(refresh)),
         ]
 
     def _remove_hooks(self) -> None:
@@ -115,7 +124,6 @@ class CBMCallback(Curriculum, TrainerCallback):
         self._hooks = []
 
     def _refresh(self, model: nn.Module) -> None:
-        self._remove_hooks()
         if self._statistics is not None:
             self._statistics.refresh([model], self._forward)
 
@@ -140,11 +148,11 @@ def _load_batches(statistics: CleanStatistics, dataset: Any, collate: Any, args:
         args.train_batch_size,
         shuffle=not isinstance(dataset, IterableDataset),
         collate_fn=collate,
+        num_workers=1,  # So that the data set's own state, such as a generator, stays as it is.
         drop_last=args.dataloader_drop_last,
         generator=torch.Generator().manual_seed(args.seed),
     )
-    with same_random_state(args.device):
-        for batch in loader:
-            statistics.offer(batch)
-            if statistics.is_full:
-                break
+    for batch in loader:
+        statistics.offer(batch)
+        if len(statistics.batches) >= statistics.capacity:
+            break

@@ -7,6 +7,7 @@ import torch
 from lightning import LightningModule, Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
+from cbmlib.integrations import _statistics
 from cbmlib.integrations.lightning import CBMCallback
 
 
@@ -26,10 +27,6 @@ class Probe(LightningModule):
 
     def validation_step(self, batch):
         self.evaluated.append(1 - batch[0].mean().item())
-
-    def on_train_end(self):
-        if self.folder:
-            torch.save(torch.stack(self.masks), self.folder / f"{self.global_rank}.pt")
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
@@ -85,8 +82,33 @@ class Fetching(Probe):
         return super().training_step(next(dataloader_iter)[0])
 
 
+class Talking(Probe):
+    """Its network talks to the other rank, whose images are larger and brighter."""
+
+    class Network(torch.nn.BatchNorm2d):
+        def forward(self, images):
+            torch.distributed.all_reduce(torch.ones(1))
+            return super().forward(images)
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.norm = self.Network(1)
+
+    def train_dataloader(self):
+        images = torch.ones(4 * 8, 1, 8 + 8 * self.global_rank, 8) + 3 * self.global_rank
+        return DataLoader(TensorDataset(images), 4)
+
+    def training_step(self, batch):
+        return super().training_step(batch) + self.norm(batch[0]).square().mean()
+
+    def on_train_end(self):
+        torch.save([torch.stack(self.masks), self.norm.running_mean], self.folder / f"{self.global_rank}.pt")
+
+
 if __name__ == "__main__":
-    folder, strategy = sys.argv[1:]
+    _statistics._MOST_BYTES = 8000  # So that the ranks keep different numbers of batches.
     options = {"accelerator": "cpu", "devices": 2, "logger": False, "enable_checkpointing": False}
-    trainer = Trainer(max_epochs=2, strategy=strategy, callbacks=[CBMCallback("linear", 0.5, 8)], **options)
-    trainer.fit(Probe(Path(folder)), DataLoader(TensorDataset(torch.ones(8, 1, 8, 8)), 4))
+    options |= {"strategy": "ddp_fork", "use_distributed_sampler": False}
+    Trainer(max_epochs=2, callbacks=[CBMCallback("linear", 0.5, 8)], **options).fit(
+        Talking(Path(sys.argv[1]))
+    )

@@ -5,11 +5,15 @@ import pytest
 import torch
 
 import cbmlib
-from cbmlib.integrations._batches import BatchMasker
+from cbmlib.integrations._batches import change_batch
 from cbmlib.integrations._curriculum import Curriculum
 
 Pair = namedtuple("Pair", "x y")
 IMAGES, LABELS = torch.ones(2, 3, 8, 8), torch.tensor([1, 2])
+
+
+def masked(batch, key=None, ratio=0.5, grid=4):
+    return change_batch(batch, key, Curriculum("constant", ratio, grid)._mask_images)
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,8 @@ class Fields:
     ],
 )
 def test_images_are_found_in_any_usual_batch_which_stays_as_it_was(batch, key, images):
-    masked = BatchMasker([0.25]).mask_batch(batch, key)
-    assert type(masked) is type(batch) and images(masked).mean() == 0.75 and images(batch).all()
+    changed = masked(batch, key, 0.25)
+    assert type(changed) is type(batch) and images(changed).mean() == 0.75 and images(batch).all()
 
 
 @pytest.mark.parametrize(
@@ -48,14 +52,14 @@ def test_images_are_found_in_any_usual_batch_which_stays_as_it_was(batch, key, i
 )
 def test_a_batch_without_images_names_the_remedy(batch, key):
     with pytest.raises(ValueError, match="key"):
-        BatchMasker([0.25]).mask_batch(batch, key)
+        masked(batch, key)
 
 
 @pytest.mark.parametrize("frames", [1, 3, 4, 16])
 @pytest.mark.parametrize("grid", [2, 4, (2, 2)])
 def test_a_clip_with_its_frames_first_loses_whole_pixels(frames, grid):
-    masked = BatchMasker([0.5], grid).mask_batch(torch.ones(2, frames, 3, 8, 8), None)
-    assert masked.mean() == 0.5 and (masked == masked[:, :, :1]).all()
+    clip = masked(torch.ones(2, frames, 3, 8, 8), grid=grid)
+    assert clip.mean() == 0.5 and (clip == clip[:, :, :1]).all()
 
 
 @pytest.mark.parametrize(
@@ -63,7 +67,7 @@ def test_a_clip_with_its_frames_first_loses_whole_pixels(frames, grid):
 )
 def test_a_layout_whose_colours_would_be_cut_is_named(shape, grid, words):
     with pytest.raises(ValueError, match=words):
-        BatchMasker([0.5], grid).mask_batch(torch.ones(shape), None)
+        masked(torch.ones(shape), grid=grid)
 
 
 def masks_of(masker, epochs=20):
@@ -100,3 +104,77 @@ def test_what_the_options_mean(options, expected):
 def test_a_bad_option_is_refused_before_training(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Curriculum(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "the recommended masker. Sparse scans stay whole."),
+        ({"grid": 8}, "the paper's masker, grid=8."),
+        ({"grid": 8, "as_published": False}, "the recommended masker, grid=8."),
+        ({"cutout": True}, "Cutout."),
+    ],
+)
+def test_it_says_at_the_start_which_masker_runs(options, words, capsys):
+    Curriculum(**options)._begin(torch.nn.Identity(), 20, 100)
+    assert capsys.readouterr().out == f"CBM trains with {words}\n"
+
+
+def shown(images, stored=None, **options):
+    curriculum = Curriculum(**options)
+    curriculum._settle(stored is not None, stored)
+    curriculum._begin(torch.nn.Identity(), 20, 100)
+    curriculum._advance(4, 0)
+    torch.manual_seed(0)
+    return change_batch(images, None, curriculum._mask_images)
+
+
+def test_cutout_is_the_librarys_for_images_volumes_and_resumed_runs():
+    for images in (torch.ones(6, 13, 8, 8), torch.ones(2, 1, 8, 8, 8)):
+        torch.manual_seed(0)
+        expected = cbmlib.Cutout(volumes=False)(images)
+        assert torch.equal(shown(images, cutout=True), expected)
+        assert torch.equal(shown(images, Curriculum(cutout=True).options), expected)
+    with pytest.warns(UserWarning, match="other options"):
+        assert shown(images, Curriculum(cutout=True).options, schedule="constant", max_ratio=1).sum() == 0
+    with pytest.raises(ValueError, match="takes no schedule"):
+        Curriculum(cutout=True, grid=8)
+
+
+@pytest.mark.parametrize("sides", [(28, 28, 28), (64, 64)])
+@pytest.mark.parametrize("noise", [0, 0.03])
+def test_sparse_scans_stay_whole_unless_options_ask_for_masks(sides, noise):
+    scans = torch.randn(8, 1, *sides) * noise - 0.4  # Normalised, so that the background is not 0.
+    scans[..., 12:16, 4:24] += 1 if len(sides) == 2 else (torch.arange(28) < 6).view(-1, 1, 1)
+    with pytest.warns(UserWarning, match="nearly all background"):
+        assert torch.equal(shown(scans), scans)
+    of_the_release = {**cbmlib.RECOMMENDED, "fit_grid": True, "refresh_statistics": True}
+    for changed in (
+        shown(scans, as_published=False),
+        shown(scans, cutout=True),
+        shown(scans, of_the_release),
+    ):
+        assert not changed.all()
+
+
+def test_a_photograph_is_not_sparse():
+    from sklearn.datasets import load_sample_images
+
+    for photograph in load_sample_images().images:
+        assert not shown(torch.tensor(photograph).movedim(-1, 0).expand(4, -1, -1, -1) / 255 + 1).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"as_published": True}, {"cutout": True}])
+def test_masking_makes_no_float64_which_an_apple_gpu_lacks(options):
+    from torch.overrides import TorchFunctionMode
+
+    class Types(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            result = function(*arguments, **(keywords or {}))
+            made.add(getattr(result, "dtype", None))
+            return result
+
+    made = set()
+    with Types():
+        shown(torch.rand(2, 3, 9, 9), **options)
+    assert torch.float32 in made and torch.float64 not in made

@@ -229,14 +229,15 @@ def test_a_run_that_cbm_cannot_serve_says_so(cbm):
         fit(cbm(), model=Fetching(), max_epochs=1)
 
 
-def test_two_processes_follow_the_schedule_with_masks_of_their_own(tmp_path):
+def test_two_processes_follow_the_schedule_with_masks_of_their_own_and_share_their_statistics(tmp_path):
     # In a fresh process, since autograd cannot fork once it has run.
-    command = [sys.executable, "-m", "tests.integrations.lightning_probe", tmp_path, "ddp_fork"]
+    command = [sys.executable, "-m", "tests.integrations.lightning_probe", tmp_path]
     subprocess.run(command, cwd=ROOT, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, check=True)
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    (first, mean), (second, other_mean) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     for masks in (first, second):
-        assert masks.float().flatten(1).mean(1).tolist() == [0.25, 0.5]
-    assert len(torch.cat([first, second]).flatten(0, 1).unique(dim=0)) == 16
+        assert masks.float().flatten(1).mean(1).tolist() == [0.25] * 8 + [0.5] * 8
+    assert len(torch.cat([first, second[..., ::2, :]]).flatten(0, 1).unique(dim=0)) == 128
+    assert mean == other_mean == (1 + 2 * 4) / 3  # The second rank's images have twice the pixels.
 
 
 def test_the_example_learns(capsys):

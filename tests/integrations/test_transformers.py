@@ -1,5 +1,6 @@
 import contextlib
 import json
+import pickle
 
 import pytest
 import torch
@@ -97,13 +98,23 @@ def test_a_run_resumed_with_another_batch_size_follows_the_trainers_count(train)
     assert train(checkpoint="checkpoint-2", per_device_train_batch_size=8)[0] == [0.75, 1]
 
 
-def test_a_resumed_run_keeps_its_masker_and_one_of_the_release_keeps_the_papers(train, cbm, tmp_path):
+def test_a_resumed_run_keeps_its_masker_and_one_of_the_release_keeps_the_papers(
+    train, cbm, tmp_path, monkeypatch
+):
     train(save_strategy="steps", save_steps=6)
-    restoring = {"restore_callback_states_from_checkpoint": True}
-    assert train(checkpoint="checkpoint-6", callback=cbm(), **restoring)[0] == [1, 1]
+    monkeypatch.setattr("transformers.trainer.logger.warning", (warned := []).append)
+    for restoring in (False, True):
+        options = {"restore_callback_states_from_checkpoint": restoring}
+        assert train(checkpoint="checkpoint-6", callback=cbm(), **options)[0] == [1, 1]
+    assert not [text for text in warned if "Ignoring" in text]
     path = tmp_path / "checkpoint-6/trainer_state.json"
     state = json.loads(path.read_text())
-    del state["stateful_callbacks"]["cbmlib"]
+    stored = state["stateful_callbacks"]
+    stored["cbmlib"] = stored.pop("CBMCallback")["attributes"]["options"]  # As version 0.3 kept them.
+    del stored["cbmlib"]["spare_sparse"]
+    path.write_text(json.dumps(state))
+    assert train(checkpoint="checkpoint-6", callback=cbm())[0] == [1, 1]
+    del stored["cbmlib"]
     path.write_text(json.dumps(state))
     with pytest.warns(UserWarning, match="goes on with the paper's"):
         assert train(checkpoint="checkpoint-6", callback=cbm())[0] == [5 / 16, 5 / 16]
@@ -153,10 +164,42 @@ def test_what_a_later_callback_asks_for_has_clean_statistics(trainer_of, cbm, tm
     trainer = trainer_of(model, [cbm("constant", 0.5), Asking()], num_train_epochs=2)
     with contextlib.suppress(KeyboardInterrupt):
         trainer.train()
+    saved = pickle.dumps(model)
+    assert b"cbmlib" not in saved and pickle.loads(saved)(torch.ones(2, 1, 8, 8), 0).keys() == {"loss"}
     trainer.evaluate()
     assert set(model.validated_with) == {1}
     if request_ == "should_save":
         assert load_file(tmp_path / "checkpoint-3/model.safetensors")["norm.running_mean"] == 1
+
+
+def test_a_teacher_that_copies_the_model_learns_the_same_with_and_without_measuring(trainer_of, cbm):
+    from transformers import TrainerCallback
+
+    def trained(refresh_statistics):
+        torch.manual_seed(0)
+        model, teacher = Normalising(), Normalising().eval()
+
+        class Copying(TrainerCallback):
+            def on_step_end(self, *_, **__):
+                teacher.load_state_dict(model.state_dict())
+
+            on_epoch_end = on_step_end
+
+        def compute_loss(model, inputs, **_):
+            taught = teacher(**inputs)["loss"] + model.eval()(**inputs)["loss"]
+            return (model.train()(**inputs)["loss"] - taught.detach()).square()
+
+        callbacks = [cbm("constant", 0.5, refresh_statistics=refresh_statistics), Copying()]
+        trainer = trainer_of(model, callbacks, eval_strategy="steps", eval_steps=1, save_strategy="epoch")
+        trainer.compute_loss = lambda model, inputs, **options: (
+            (model(**inputs)["loss"], {}) if options.get("return_outputs") else compute_loss(model, inputs)
+        )
+        trainer.train()
+        return model
+
+    measured, unmeasured = trained(True), trained(False)
+    assert torch.equal(measured.layer.weight, unmeasured.layer.weight)
+    assert measured.norm.running_mean == 1 and unmeasured.norm.running_mean < 0.5
 
 
 def test_a_video_model_loses_whole_pixels(trainer_of, cbm):

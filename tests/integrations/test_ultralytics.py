@@ -8,7 +8,6 @@ import torch
 from PIL import Image
 
 import cbmlib
-from cbmlib.kit.support.errors import UserError
 from tests.integrations.examples import output_of_example
 
 pytestmark = [pytest.mark.usefixtures("ultralytics_offline"), pytest.mark.slow]
@@ -98,6 +97,15 @@ def test_with_no_options_it_is_the_recommended_masker(tmp_path):
     assert max(trained) > 0 and all(share <= ratio for share, ratio in zip(trained, ratios, strict=True))
 
 
+def test_cutout_masks_every_epoch(tmp_path):
+    from cbmlib.integrations.ultralytics import cbm_trainer
+
+    trained, validated = new_run(
+        tmp_path, "classify", epochs=3, stop_before=2, trainer=cbm_trainer(cutout=True)
+    )
+    assert all(1 / 16 <= share <= 1 / 4 for share in trained) and validated == [0, 0]
+
+
 @pytest.mark.parametrize("task", ["detect", "classify"])
 def test_saved_models_have_the_statistics_of_whole_images(tmp_path, task):
     from ultralytics.utils.patches import torch_load
@@ -160,7 +168,7 @@ def test_a_run_limited_by_time_resumes_with_its_listed_ratios(tmp_path):
 def test_ratios_that_hide_no_patch_are_refused(tmp_path):
     from cbmlib.integrations.ultralytics import cbm_trainer
 
-    with pytest.raises(UserError, match="hides none of 16 patches"):
+    with pytest.raises(ValueError, match="hides none of 16 patches"):
         new_run(tmp_path, "classify", epochs=1, trainer=cbm_trainer(max_ratio=0.05))
 
 
@@ -173,14 +181,14 @@ def test_a_model_with_a_trainer_of_its_own_is_named_and_the_advice_works(tmp_pat
     backbone = [[-1, 1, "Conv", [8, 3, stride]] for stride in (4, 2, 2, 2)]
     head = [[[1, 2, 3], 1, "RTDETRDecoder", ["nc", 32, 10, 4, 2, 1, 32]]]
     tiny.write_text(json.dumps({"nc": 1, "backbone": backbone, "head": head}))
-    with pytest.raises(UserError, match=r"RT-DETR .*\(CBMTrainer, RTDETRTrainer\)"):
+    with pytest.raises(ValueError, match=r"RT-DETR .*\(CBMTrainer, RTDETRTrainer\)"):
         new_run(tmp_path, "detect", model=tiny, epochs=1, trainer=CBMTrainer)
     joined = type("Masked", (cbm_trainer(schedule="constant", max_ratio=0.5), RTDETRTrainer), {})
     assert new_run(tmp_path, "detect", model=tiny, epochs=2, stop_before=1, trainer=joined)[0] == [0.5]
 
     trainer = CBMTrainer(overrides={"model": tiny, "data": tmp_path / "data/data.yaml", "project": tmp_path})
     for description, family in (("yolov8n-worldv2.yaml", "YOLO-World"), ("yoloe-11n.yaml", "YOLOE")):
-        with pytest.raises(UserError, match=family):
+        with pytest.raises(ValueError, match=family):
             trainer.get_model(description)
 
 
@@ -202,11 +210,11 @@ def test_the_trainers_class_carries_its_options_to_another_gpus_process(tmp_path
 def test_a_wrong_option_or_task_is_refused_at_once():
     from cbmlib.integrations.ultralytics import CBMTrainer, cbm_trainer
 
-    with pytest.raises(UserError, match="max_ratio"):
+    with pytest.raises(TypeError, match="max_ratio"):
         cbm_trainer(maxratio=0.5)
-    with pytest.raises(UserError, match="pose"):
+    with pytest.raises(ValueError, match="pose"):
         CBMTrainer(overrides={"task": "pose"})
-    with pytest.raises(UserError, match="derive it from CBMClassificationTrainer"):
+    with pytest.raises(ValueError, match="derive it from CBMClassificationTrainer"):
         type("Mine", (CBMTrainer,), {})(overrides={"task": "classify"})
 
 
