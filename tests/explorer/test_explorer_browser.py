@@ -1,5 +1,7 @@
 """The explorer as a user meets it: a real JupyterLab on loopback, and a real browser."""
 
+import base64
+import io
 import json
 import os
 import re
@@ -85,6 +87,14 @@ def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_pa
         expect(code).to_contain_text("cbm.schedule=log_released")
         expect(schedule).to_be_focused()
 
+        sources = page.locator(".jp-Cell .cm-content").all_text_contents()
+        clicked = [page.get_by_text(label, exact=True) for label in ("Open", "Go to", "Grid")]
+        for element in (*clicked, page.get_by_label("Class", exact=True), picture, summary):
+            element.click(force=True)
+            page.keyboard.type("mxb")  # To Markdown, cut, and a new cell.
+        expect(picture).to_be_visible()
+        assert page.locator(".jp-Cell .cm-content").all_text_contents() == sources
+
         place = page.get_by_label("Open", exact=True)
         place.fill("later")
         place.press("Enter")
@@ -123,12 +133,23 @@ def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_pa
         expect(message).to_be_hidden()
 
         page.set_viewport_size({"width": 1280, "height": 800})
-        page.get_by_role("menuitem", name="File", exact=True).click()
+        place.click()
         with page.expect_response(
             lambda response: response.request.method == "PUT" and "contents" in response.url
         ):
-            page.get_by_text("Save Notebook", exact=True).click()
+            page.keyboard.press("Control+s")
         saved = json.loads((tmp_path / "notebooks/explore_masks.ipynb").read_text())
-        assert set(saved["cells"][1]["outputs"][0]["data"]) == {"image/png", "text/plain"}
+        still = saved["cells"][1]["outputs"][0]["data"]
+        assert set(still) == {"image/png", "text/plain"}
+        assert Image.open(io.BytesIO(base64.b64decode(still["image/png"]))).size == (32, 32)  # small.png
+
+        advice = page.get_by_text("The kernel does not answer")
+        expect(advice).to_be_hidden()
+        page.get_by_role("menuitem", name="Kernel", exact=True).click()
+        page.get_by_text("Restart Kernel…", exact=True).click()
+        page.get_by_role("button", name=re.compile("Confirm Kernel Restart")).click()
+        page.get_by_text("| Restarting").wait_for()
+        page.get_by_role("button", name="Play", exact=True).click()
+        expect(advice).to_be_visible()
         browser.close()
     assert not [url for url in requested if not re.match(r"(blob:)?http://127\.0\.0\.1:|data:", url)]

@@ -1,10 +1,13 @@
 """Starting JupyterLab at the mask explorer, with no call to the network."""
 
+import json
 import os
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from cbmlib.kit.support.errors import UserError
@@ -31,6 +34,9 @@ def main(argv: Sequence[str] = ()) -> None:
         print(f"Copied the explorer to {notebook}", flush=True)
     # Or a kernel that the user has registered could shadow this environment's.
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    # The explorer keeps the picture on show here, for `save_stills`. The folder goes when the server ends.
+    stills = TemporaryDirectory(prefix="cbm-stills-")
+    os.environ["CBM_STILLS"] = stills.name
     from jupyterlab.labapp import LabApp
 
     LabApp.launch_instance(
@@ -55,7 +61,9 @@ def save_stills(model: dict[str, Any], **_: object) -> None:
     for cell in model["content"]["cells"]:
         for output in cell.get("outputs", []):
             if "image/png" in output.get("data", {}):
-                output["data"].pop(_WIDGET, None)
+                name = str(output["data"].pop(_WIDGET, {}).get("model_id"))
+                with suppress(OSError, ValueError):  # Then the opening picture stays.
+                    output["data"] |= json.loads(Path(os.environ["CBM_STILLS"], Path(name).name).read_text())
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """The controls of `explore_masks.ipynb`. Every change goes through `_act`, which then redraws."""
 
 import base64
+import json
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -23,7 +25,7 @@ from cbmlib.kit.explorer.masks import (
 )
 from cbmlib.kit.explorer.picker import ALL_CLASSES, Picker
 from cbmlib.kit.explorer.view import View, code_html
-from cbmlib.kit.explorer.widgets import Entry, Player, Upload
+from cbmlib.kit.explorer.widgets import Entry, Player, Upload, Watch
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import project_folder
 from cbmlib.kit.support.settings import Recipe
@@ -32,6 +34,10 @@ from cbmlib.schedules import SCHEDULES
 _LISTED_SAMPLES = 100  # at a time
 _LISTED_CLASSES = 2000  # "Go to" reaches the others
 _CBM_SETTINGS = ("grid", "schedule_name", "max_ratio", "period")
+_BLANK = (
+    "This sample is one flat colour, in training too. Transparent parts are read as white, so a white "
+    "drawing on them vanishes: save it on a dark ground."
+)
 
 
 class MaskExplorer:
@@ -58,7 +64,7 @@ class MaskExplorer:
 
     @property
     def python(self) -> str:
-        return python_lines(self._choices())
+        return python_lines(self._scene or make_scene(self._picker.sample(), self._choices()))
 
     @property
     def settings(self) -> str:
@@ -71,11 +77,12 @@ class MaskExplorer:
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """The live controls; and for a reader with no kernel, the masked image."""
-        bundle = dict(self.widget._repr_mimebundle_(**options))
-        if self._scene is not None:
-            bundle["text/plain"] = self._scene.summary
-            bundle["image/png"] = base64.b64encode(self.picture.value).decode()
-        return bundle
+        return dict(self.widget._repr_mimebundle_(**options)) | self._still()
+
+    def _still(self) -> dict[str, str]:
+        if self._scene is None:
+            return {}
+        return {"text/plain": self._scene.summary, "image/png": base64.b64encode(self.picture.value).decode()}
 
     def _make_sample_controls(self) -> None:
         picker = self._picker
@@ -149,6 +156,9 @@ class MaskExplorer:
         )
         self._cbm_settings = _box("controls", *(self.controls[name] for name in _CBM_SETTINGS))
         self._cbm_settings.add_class("cbm-four")
+        self._cbm_note = widgets.HTML(
+            "<small>These four set only CBM and its variants, in the rows below.</small>"
+        )
         self._slicing = _box("controls", self.axis, self.slice)
         stage = _box("stage", html["steps"], _box("masked", html["caption"], self.picture), html["schedule"])
         self._drawing = _box("drawing", stage, html["maskers"], html["code"])
@@ -156,8 +166,10 @@ class MaskExplorer:
         self.widget = widgets.VBox(
             [
                 widgets.HTML(f"<style>{style}</style>", layout={"display": "none"}),
+                Watch(),
                 controls,
                 self._cbm_settings,
+                self._cbm_note,
                 self._slicing,
                 self.message,
                 html["summary"],
@@ -215,7 +227,7 @@ class MaskExplorer:
 
     def _draw(self) -> None:
         choices = self._choices()
-        _display(self._cbm_settings, not choices.is_recommended)
+        _display(self._cbm_note, choices.cbm_options is None)
         self.controls["period"].disabled = choices.schedule_name != "linear_repeat"
         fault = ""
         try:
@@ -225,6 +237,8 @@ class MaskExplorer:
         except ValueError as error:
             self._scene = None
             fault = str(error)
+        if self._scene is not None and not self._scene.magnitude.any():
+            fault = _BLANK
 
         self.message.value = "\n".join(text for text in (self._refusal, fault) if text)
         _display(self.message, bool(self.message.value))
@@ -233,7 +247,8 @@ class MaskExplorer:
         picker = self._picker
         heading = self._scene.summary if self._scene else "This sample cannot be shown"
         place = f"{escape(picker.page.name)}, {picker.position + 1:,} of {len(picker.pages):,}"
-        self._html["summary"].value = f"<b>{heading}</b> <small>{place}</small>"
+        meaning = MASKINGS[choices.masking].meaning
+        self._html["summary"].value = f"<b>{heading}</b> <small>{place}</small><p>{meaning}</p>"
         if self._scene is not None:
             self._paint(self._scene)
 
@@ -255,6 +270,9 @@ class MaskExplorer:
             self.widget.add_class("cbm-blocky")
         else:
             self.widget.remove_class("cbm-blocky")
+        if folder := os.environ.get("CBM_STILLS"):  # `cbm lab` saves this in the place of the live controls.
+            with suppress(OSError):
+                Path(folder, self.widget.model_id).write_text(json.dumps(self._still()))
 
 
 def _box(name: str, *children: Any) -> Any:

@@ -2,39 +2,61 @@
 
 import math
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from cbmlib import SaliencyMasker, gradient_magnitude, patch_saliency, recommended, schedule
+from cbmlib import Cutout, SaliencyMasker, gradient_magnitude, patch_saliency, recommended, schedule
+from cbmlib._grid import per_axis
 from cbmlib.kit.explorer.samples import Sample
-from cbmlib.kit.regimes import Batch, Context, build_regime
-from cbmlib.kit.support.project import SHIPPED
-from cbmlib.masking import hidden_count, idle_reason
+from cbmlib.kit.support.project import SHIPPED, project_folder
+from cbmlib.masking import hidden_count
 
 DRAWS = 6
+_TRIES = 20  # seeds, to find a first draw that hides something
 
 
 class Masking(NamedTuple):
     choice: str  # in the drop-down list
-    options: dict[str, Any]  # for SaliencyMasker; the regime `cbm` has options of the same names
+    title: str
+    meaning: str
+    cbm_options: dict[str, Any] | None = None  # for SaliencyMasker and the regime `cbm`, if it is a CBM
 
 
 MASKINGS = {
-    "gradient": Masking("gradient (the paper's CBM)", {}),
-    "recommended": Masking("recommended (ours)", {}),
-    "uniform": Masking("uniform", {"saliency": "uniform"}),
-    "shifted": Masking("shifted grid", {"shift": True}),
+    "gradient": Masking(
+        "gradient (the paper's CBM)",
+        "CBM",
+        "The paper's masker hides the patches with strong edges most often, and a schedule says how many.",
+        {},
+    ),
+    "recommended": Masking(
+        "recommended (ours)",
+        "Recommended",
+        "Ours, not the paper's, hides from none to a third of the patches at random, on a grid that moves, "
+        "and spares at least half of the edges.",
+    ),
+    "cutout": Masking(
+        "Cutout", "Cutout", "Cutout hides one box of half the side at a random place, alike in every epoch."
+    ),
+    "uniform": Masking(
+        "uniform",
+        "Uniform",
+        "This variant of CBM hides as many patches as CBM does, but ignores the edges.",
+        {"saliency": "uniform"},
+    ),
+    "shifted": Masking(
+        "shifted grid", "Shifted grid", "This variant of CBM moves its grid with every draw.", {"shift": True}
+    ),
 }
 
 
 @dataclass(frozen=True)
 class Choices:
     masking: str
-    # These four are CBM's settings. The recommended masker has its own.
+    # These four are CBM's settings. The recommended masker and Cutout have their own.
     grid: int
     schedule_name: str
     max_ratio: float
@@ -44,8 +66,8 @@ class Choices:
     seed: int
 
     @property
-    def is_recommended(self) -> bool:
-        return self.masking == "recommended"
+    def cbm_options(self) -> dict[str, Any] | None:
+        return MASKINGS[self.masking].cbm_options
 
     @property
     def schedule_options(self) -> dict[str, Any]:
@@ -53,11 +75,6 @@ class Choices:
         if self.schedule_name == "linear_repeat":
             options["period"] = self.period
         return options
-
-    @property
-    def draw_seed(self) -> int:
-        """Each epoch draws afresh, as in training."""
-        return self.seed * self.epochs + self.epoch
 
 
 class HiddenShares(NamedTuple):
@@ -72,9 +89,10 @@ class Scene(NamedTuple):
 
     sample: Sample
     choices: Choices
-    masker: SaliencyMasker  # the chosen one
+    masker: SaliencyMasker | Cutout  # the chosen one
+    seed: int  # of its draws
     magnitude: Tensor  # the image's shape, without channels
-    probabilities: Tensor  # the grid's shape
+    probabilities: Tensor  # the grid's shape; for Cutout, one patch
     draws: dict[str, Tensor]  # for each masker, a batch of masked copies
     shares: dict[str, HiddenShares]
 
@@ -88,58 +106,62 @@ class Scene(NamedTuple):
 
     @property
     def summary(self) -> str:
-        masker = self.masker
-        count = hidden_count(self.patches, masker.ratio)
-        may_hide_fewer = count > 0 and (masker.random_count or masker.saliency_cap < 1)
-        return (
-            f"Epoch {self.choices.epoch} of {self.choices.epochs}: ratio {round(masker.ratio, 3):g}, "
-            f"{'up to ' if may_hide_fewer else ''}{count} of {self.patches} patches hidden"
-        )
+        masker, epoch = self.masker, f"Epoch {self.choices.epoch} of {self.choices.epochs}"
+        hidden = float(_hidden(self.draws[self.choices.masking][:1], self.sample.images).mean())
+        if isinstance(masker, Cutout):
+            return f"{epoch}: one hole, of {hidden:.0%} of the {'volume' if self.is_volume else 'image'}"
+        count, limit = hidden_count(self.patches, masker.ratio), ""
+        if count and masker.random_count:
+            count, limit = round(hidden * self.patches), f" (at most {count})"
+        return f"{epoch}: ratio {round(masker.ratio, 3):g}, {count} of {self.patches} patches hidden{limit}"
 
 
 def make_scene(sample: Sample, choices: Choices) -> Scene:
     images = sample.images
-    axes = images.ndim - 2
-    maskers = {masking: _masker(replace(choices, masking=masking)) for masking in MASKINGS}
+    maskers = {name: _masker(replace(choices, masking=name)) for name in MASKINGS}
+    first_seed = (choices.seed * choices.epochs + choices.epoch) * _TRIES  # Each epoch draws afresh.
+    seeds, draws = {}, {}
+    for name, masker in maskers.items():
+        seeds[name], draws[name] = _draws(masker, images, first_seed)
+
     chosen = maskers[choices.masking]
-    assert isinstance(chosen.grid, int)
-    grid = (chosen.grid,) * axes
-    if chosen.saliency == "uniform":
+    grid = per_axis(1 if isinstance(chosen, Cutout) else chosen.grid, images.ndim - 2)
+    if isinstance(chosen, Cutout) or chosen.saliency == "uniform":
         probabilities = torch.full(grid, 1 / math.prod(grid))
     else:
         probabilities = patch_saliency(images, grid).reshape(grid)
-
-    draws = {}
-    for name, masker in maskers.items():
-        # A masker refuses a schedule that never hides a patch. Here that is worth seeing.
-        is_idle = idle_reason(masker.patches(axes), masker.ratios)
-        draws[name] = _draw(torch.clone if is_idle else masker, images)
-    draws["cutout"] = _draw(_cutout(sample, choices), images)
     magnitude = gradient_magnitude(images)[0]
     shares = {name: _hidden_shares(masked, images, magnitude) for name, masked in draws.items()}
-    return Scene(sample, choices, chosen, magnitude, probabilities, draws, shares)
+    return Scene(sample, choices, chosen, seeds[choices.masking], magnitude, probabilities, draws, shares)
 
 
-def python_lines(choices: Choices) -> str:
-    if choices.is_recommended:
-        making = [
-            f"masker = cbmlib.recommended(epochs={choices.epochs}, batches=True)  # ours, not the paper's"
-        ]
-    else:
+def python_lines(scene: Scene) -> str:
+    choices = scene.choices
+    if choices.cbm_options is not None:
         scheduled = _keywords({"epochs": choices.epochs} | choices.schedule_options)
-        masked = _keywords({"grid": choices.grid} | MASKINGS[choices.masking].options)
+        masked = _keywords({"grid": choices.grid} | choices.cbm_options)
         making = [
             f'ratios = cbmlib.schedule("{choices.schedule_name}", {scheduled})',
             f"masker = cbmlib.SaliencyMasker(ratios, {masked})",
         ]
+    elif choices.masking == "recommended":
+        making = [f"masker = cbmlib.recommended(epochs={choices.epochs}, batches=True)"]
+    else:
+        making = ["masker = cbmlib.Cutout()"]
+    if choices.masking != "cutout":
+        making.append(f"masker.set_epoch({choices.epoch - 1})  # counted from 0")
+    shown = "masked[0].permute(1, 2, 0) / 2 + 0.5"
+    if scene.is_volume:
+        shown = 'masked[0, 0, :, :, masked.shape[4] // 2].rot90(), cmap="gray"'
     lines = [
+        "import matplotlib.pyplot as plt",
         "import torch",
         "import cbmlib",
         "",
         *making,
-        f"masker.generator = torch.Generator().manual_seed({choices.draw_seed})  # only to repeat this draw",
-        f"masker.set_epoch({choices.epoch - 1})  # counted from 0",
+        f"masker.generator = torch.Generator().manual_seed({scene.seed})  # only to repeat this draw",
         "masked = masker(explorer.images)  # or any normalised batch",
+        f"plt.imshow({shown});",
     ]
     return "\n".join(lines)
 
@@ -151,16 +173,16 @@ def settings_text(sample: Sample, choices: Choices) -> str:
         settings |= {"volume_shape": list(sample.recipe.volume_shape), "volume_fit": sample.recipe.volume_fit}
     else:
         settings["side"] = sample.recipe.side
-    if not choices.is_recommended:
+    if choices.cbm_options is not None:
         options = {"grid": choices.grid, "schedule": choices.schedule_name} | choices.schedule_options
-        for name, value in (options | MASKINGS[choices.masking].options).items():
+        for name, value in (options | choices.cbm_options).items():
             settings[f"cbm.{name}"] = value
     return " ".join(f"{name}={str(value).lower().replace(' ', '')}" for name, value in settings.items())
 
 
 def compare_command(options: dict[str, str]) -> str:
-    """Return Make's command in a checkout, and `cbm`'s in an installed package."""
-    if (SHIPPED / "Makefile").is_file():
+    """Return Make's command in a checkout, and `cbm`'s in any other folder."""
+    if project_folder() == SHIPPED:
         variables = [f"{name.upper()}={shlex.quote(value)}" for name, value in options.items()]
         return " ".join(["make compare", *variables])
     flags = [f"--{name}={shlex.quote(value)}" for name, value in options.items()]
@@ -171,36 +193,38 @@ def _keywords(values: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in values.items()).replace("'", '"')
 
 
-def _masker(choices: Choices) -> SaliencyMasker:
-    if choices.is_recommended:
+def _masker(choices: Choices) -> SaliencyMasker | Cutout:
+    if choices.masking == "cutout":
+        return Cutout()
+    if choices.cbm_options is None:
         masker = recommended(choices.epochs, batches=True)
     else:
         ratios = schedule(choices.schedule_name, choices.epochs, **choices.schedule_options)
-        masker = SaliencyMasker(ratios, choices.grid, **MASKINGS[choices.masking].options)
-    masker.generator = torch.Generator().manual_seed(choices.draw_seed)
+        masker = SaliencyMasker(ratios, choices.grid, **choices.cbm_options)
     masker.set_epoch(choices.epoch - 1)
     return masker
 
 
-def _cutout(sample: Sample, choices: Choices) -> Callable[[Tensor], Tensor]:
-    context = Context(sample.recipe, 1, 1, tuple(sample.images.shape[2:]), sample.images.device)
-    regime = build_regime("cutout", {}, context)
-    regime.set_epoch(0)
-    generator = torch.Generator().manual_seed(choices.draw_seed)
+def _draws(masker: SaliencyMasker | Cutout, images: Tensor, first_seed: int) -> tuple[int, Tensor]:
+    """Return a seed whose first draw hides something, where the epoch allows that, and its draws."""
+    # A masker refuses a schedule that never hides a patch. Here that is worth seeing.
+    if isinstance(masker, SaliencyMasker) and not hidden_count(masker.patches(images.ndim - 2), masker.ratio):
+        return first_seed, torch.cat([images] * DRAWS)
+    for seed in range(first_seed, first_seed + _TRIES):
+        masker.generator = torch.Generator().manual_seed(seed)
+        first = masker(images)
+        if not first.equal(images):
+            break
+    return seed, torch.cat([first, *(masker(images) for _ in range(DRAWS - 1))])
 
-    def mask(images: Tensor) -> Tensor:
-        noise = torch.rand(1, regime.random_numbers(), generator=generator)
-        return regime.transform_batch(Batch(images, torch.ones(1, 1), torch.arange(1)), noise).images
 
-    return mask
-
-
-def _draw(mask: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-    return torch.cat([mask(images) for _ in range(DRAWS)])
+def _hidden(masked: Tensor, images: Tensor) -> Tensor:
+    """Return how often each pixel is hidden in the draws."""
+    return (masked != images).float().amax(1).mean(0)
 
 
 def _hidden_shares(masked: Tensor, images: Tensor, magnitude: Tensor) -> HiddenShares:
-    how_often_hidden = (masked != images).float().amax(1).mean(0)
-    whole_gradient = float(magnitude.sum()) or 1
-    hidden_gradient = float((how_often_hidden * magnitude).sum())
-    return HiddenShares(float(how_often_hidden.mean()), hidden_gradient / whole_gradient)
+    hidden = _hidden(masked, images)
+    return HiddenShares(
+        float(hidden.mean()), float((hidden * magnitude).sum()) / (float(magnitude.sum()) or 1)
+    )

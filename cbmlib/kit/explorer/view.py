@@ -13,19 +13,13 @@ from matplotlib.colors import to_hex
 from PIL import Image
 from torch import Tensor
 
-from cbmlib.kit.explorer.masks import DRAWS, Scene
+from cbmlib import Cutout
+from cbmlib.kit.explorer.masks import DRAWS, MASKINGS, Scene
 from cbmlib.masking import hidden_count, idle_reason
 
 _BLOCKY_SIDE = 128  # up to here a picture is shown pixel for pixel, without smoothing
 _NUMBERED_GRID = 8
 _HIDDEN_VOXEL = (0.27, 0.45, 0.65)  # 0 is a scan's mean, which grey would not set apart
-_MASKERS = {
-    "gradient": ("CBM", "Patches with strong gradients are the likeliest to go."),
-    "recommended": ("Recommended", "Ours, not the paper's. It has its own grid and schedule."),
-    "uniform": ("Uniform", "As many patches, each as likely as the next."),
-    "shifted": ("Shifted grid", "CBM on a grid that moves with every draw."),
-    "cutout": ("Cutout", "One hole at a random place, with no schedule."),
-}
 
 
 class View:
@@ -53,21 +47,22 @@ class View:
         original = self._colours(self.image)
         strongest = _near_top(scene.magnitude) or 1
         strength = (self._plane(scene.magnitude) / strongest).expand(3, -1, -1)
-        if scene.masker.saliency == "uniform":
-            note = "%, all alike"
-        elif scene.masker.shift:
-            note = "%, before the grid moves"
-        else:
-            note = "%, by mean gradient"
-        figures = (
+        figures = [
             _caption("Volume" if self.is_volume else "Image", size, scene.sample.origin)
             + self._tag(original, "The sample as training gets it"),
             _caption("Gradients", "Sobel magnitude") + self._tag(strength, "Its gradient magnitude"),
-            _caption("Probabilities", note) + self._probabilities(original),
-        )
+        ]
+        if not isinstance(scene.masker, Cutout):
+            note = "before the grid moves" if scene.masker.shift else "by mean gradient"
+            note = "all alike" if scene.masker.saliency == "uniform" else note
+            figures.append(_caption("Probabilities", "%", note) + self._probabilities(original))
         return f'<div class="cbm-steps">{"".join(f"<figure>{figure}</figure>" for figure in figures)}</div>'
 
     def schedule(self) -> str:
+        if isinstance(self.scene.masker, Cutout):
+            return (
+                f"<figure>{_caption('Schedule', 'Cutout has none, and does not use the gradients.')}</figure>"
+            )
         ratios = self.scene.masker.ratios
         now = self.scene.masker.epoch
         epochs = len(ratios)
@@ -95,7 +90,7 @@ class View:
     def maskers(self) -> str:
         rows = []
         for name, draws in self.scene.draws.items():
-            title, meaning = _MASKERS[name]
+            _, title, meaning, _ = MASKINGS[name]
             pixels, gradient = self.scene.shares[name]
             pictures = "".join(
                 self._tag(self._colours(draw), f"{title}, draw {number}")
@@ -106,7 +101,7 @@ class View:
                 f"{'voxels' if self.is_volume else 'pixels'} and <em>{gradient:.0%} of the gradient</em>."
                 f"</small></p>{pictures}</div>"
             )
-        return f"<h4>{DRAWS} draws at this epoch, beside other maskers</h4>{''.join(rows)}"
+        return f"<h4>How the maskers differ: {DRAWS} draws of each at this epoch</h4>{''.join(rows)}"
 
     def _plane(self, values: Tensor, index: int | None = None) -> Tensor:
         if not self.is_volume:

@@ -1,11 +1,7 @@
 // The browser side of widgets.py.
 const PIECE_BYTES = 2 ** 20;
 const STEP_MILLISECONDS = 600;
-
-// JupyterLab takes keys as commands, such as x for "cut the cell", unless the focused element says no.
-function keepKeys({ target }) {
-  if (target.closest?.(".cbm-explorer")) target.setAttribute("data-lm-suppress-shortcuts", "true");
-}
+const PATIENCE_MILLISECONDS = 4000;
 
 // Send a request to the kernel, and resolve to whether it wants the next one.
 function ask(model, request, buffers = []) {
@@ -23,10 +19,44 @@ function add(parent, tag, properties) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
 
+function watch(model, el) {
+  const textContent =
+    "The kernel does not answer. It may be busy. If it has been restarted, choose Run > Run All Cells.";
+  const advice = add(el, "div", { className: "cbm-silence", role: "alert", hidden: true, textContent });
+  const listening = new AbortController();
+  const listen = (type, react) =>
+    window.addEventListener(
+      type,
+      (event) => event.target.closest?.(".cbm-explorer")?.contains(el) && react(event),
+      { capture: true, signal: listening.signal },
+    );
+
+  // The explorer takes the focus from a click on anything that cannot, so that no key goes to the cell.
+  listen("pointerdown", () => (el.closest(".cbm-explorer").tabIndex = -1));
+  // JupyterLab takes keys as commands, such as x for "cut the cell", unless the focused element says no.
+  listen("keydown", ({ target, key, ctrlKey, metaKey }) => {
+    const saves = (ctrlKey || metaKey) && key.toLowerCase() === "s";
+    target.toggleAttribute("data-lm-suppress-shortcuts", !saves);
+  });
+
+  let timer = null;
+  const askKernel = async () => {
+    if (timer !== null) return;
+    timer = setTimeout(() => (advice.hidden = false), PATIENCE_MILLISECONDS);
+    await ask(model, {});
+    clearTimeout(timer);
+    timer = null;
+    advice.hidden = true;
+  };
+  for (const type of ["pointerdown", "keydown"]) listen(type, askKernel);
+  return () => listening.abort();
+}
+
 function entry(model, el) {
   el.classList.add("widget-inline-hbox", "widget-text");
-  add(el, "span", { className: "widget-label", textContent: model.get("label") });
+  const label = add(el, "span", { className: "widget-label", textContent: model.get("label") });
   const input = add(el, "input", { type: "text", ariaLabel: model.get("label"), placeholder: model.get("placeholder") });
+  label.onclick = () => input.focus();
   input.onkeydown = (event) => {
     if (event.key === "Enter" && !event.isComposing && input.value.trim()) {
       ask(model, { text: input.value });
@@ -78,7 +108,6 @@ function upload(model, el) {
 
 export default {
   render({ model, el }) {
-    document.addEventListener("focusin", keepKeys, true);
-    return { entry, player, upload }[model.get("kind")](model, el);
+    return { entry, player, upload, watch }[model.get("kind")](model, el);
   },
 };
