@@ -1,21 +1,23 @@
 """Decoding on several cores, and a cache whose bytes have changed."""
 
 import os
+import socket
+import subprocess
 import threading
 
 import numpy as np
 import psutil
 import pytest
 
-from cbmlib.kit.data import parallel, seals
+from cbmlib.kit.data import cache, decoding
 from tests.data import test_finding
 from tests.data.test_folders import contents, load
 from tests.helpers import picture, write_classes
 
 
 def use_threads(monkeypatch):
-    monkeypatch.setattr(parallel, "cpu_count", lambda: 2)
-    monkeypatch.setattr(parallel, "_WORTH_A_THREAD_SECONDS", 0)
+    monkeypatch.setattr(decoding, "cpu_count", lambda: 2)
+    monkeypatch.setattr(decoding, "_WORTH_A_THREAD_SECONDS", 0)
 
 
 def test_threads_give_what_one_gives(tmp_path, monkeypatch):
@@ -37,7 +39,7 @@ def test_the_work_is_shared_but_starts_no_process_that_a_kill_could_leave(monkey
     use_threads(monkeypatch)
     before = set(psutil.Process().children())
     seen = list(
-        parallel.map_in_order(
+        decoding.map_in_order(
             lambda job: (job, threading.get_ident(), set(psutil.Process().children())), range(20), ""
         )
     )
@@ -54,8 +56,8 @@ def test_a_skipped_file_leaves_no_gap(tmp_path):
 
 @pytest.mark.parametrize("name", ["pixels.bin", "index.json", "seal.json"])
 @pytest.mark.parametrize("always_read", [0, 2**20])
-def test_a_changed_cache_is_named_moved_aside_and_rebuilt(tmp_path, capsys, monkeypatch, name, always_read):
-    monkeypatch.setattr(seals, "_ALWAYS_READ_BYTES", always_read)
+def test_a_changed_cache_is_named_and_rebuilt(tmp_path, capsys, monkeypatch, name, always_read):
+    monkeypatch.setattr(cache, "_ALWAYS_READ_BYTES", always_read)
     first = load(root := write_classes(tmp_path / "data"))
     before, path = contents(first), first.folder / name
     status, changed = path.stat(), b"?" + path.read_bytes()[1:]
@@ -63,14 +65,19 @@ def test_a_changed_cache_is_named_moved_aside_and_rebuilt(tmp_path, capsys, monk
         path.write_bytes(changed)
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert contents(load(root)) == before
-    (kept,) = (tmp_path / "cache/set-aside").iterdir()
-    assert (kept / name).read_bytes() == changed
-    assert f"{path} has changed; it is moved to {kept}" in capsys.readouterr().out
+    assert f"{path.parent} has changed, and is rebuilt" in capsys.readouterr().out
 
 
-def test_a_large_cache_is_read_again_only_once_it_has_been_touched(tmp_path, monkeypatch):
-    folder, read, checksum = load(root := write_classes(tmp_path / "data")).folder, [], seals._checksum
-    monkeypatch.setattr(seals, "_ALWAYS_READ_BYTES", 0)
-    monkeypatch.setattr(seals, "_checksum", lambda path: read.append(path.name) or checksum(path))
-    load(root), os.utime(folder / "pixels.bin", (1, 1)), load(root), load(root)
-    assert read == ["pixels.bin"] and not (tmp_path / "cache/set-aside").exists()
+def test_git_stages_nothing_of_the_cache(tmp_path):
+    load(write_classes(tmp_path / "data"))
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    staged = subprocess.check_output(["git", "add", "--dry-run", "."], cwd=tmp_path, text=True)
+    assert "data/train/cat/0.png" in staged and "cache" not in staged
+
+
+def test_what_a_killed_command_left_half_built_is_removed(tmp_path):
+    folder = load(root := write_classes(tmp_path / "data")).folder
+    (left := folder.with_name(f"{folder.name}@{socket.gethostname()}@{2**30}")).mkdir()
+    (elsewhere := folder.with_name(f"{folder.name}@another-machine@1")).mkdir()
+    load(root)
+    assert not left.exists() and elsewhere.exists()

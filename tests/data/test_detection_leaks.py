@@ -42,7 +42,8 @@ def test_a_val_of_its_own_is_scored_and_its_training_copies_are_left_out(tmp_pat
     assert count_detection_samples(own_data(yaml), Recipe(), Resources(), tmp_path) == (8, 3)
     (tmp_path / "images/train/0.png").unlink()
     Image.open(tmp_path / "images/val/0.png").save(tmp_path / "images/train/0.bmp")
-    assert "7 train, 3 test, 10 objects; left out: 1 training copies of test pictures" in check(yaml)
+    told = check(yaml)
+    assert "7 train, 3 test, 10 objects" in told and "left out: 1 training copies of test pictures" in told
 
 
 def test_a_subject_on_both_sides_stops(tmp_path, check):
@@ -98,3 +99,11 @@ def test_an_image_that_changes_during_a_run_is_not_trained_on(tmp_path):
     shutil.copy(tmp_path / "images/val/0.png", sample.path)
     with pytest.raises(UserError, match="has changed"):
         sample.picture()
+
+
+def test_paths_of_another_machine_are_matched_by_their_ends(tmp_path):
+    yaml = write(tmp_path)
+    here = read(tmp_path).fingerprint
+    (tmp_path / "val.txt").write_text("".join(f"/content/set/images/val/{n}.png\n" for n in range(3)))
+    yaml.write_text("path: /content/set\ntrain: /content/set/images/train\nval: val.txt\nnames: [thing]")
+    assert read(tmp_path).fingerprint == here

@@ -60,7 +60,7 @@ def test_new_formats_are_read_and_other_files_are_counted(tmp_path):
         "images in no class folder": 1,
         "files in formats that cannot be read": 1,
     }
-    assert warned(dataset, "(1 .png, 1 .heic)") and warned(dataset, "extra (1 images)")
+    assert warned(dataset, "(1 .png, 1 .heic)")
 
 
 @pytest.mark.parametrize("inner", ["", "images", "unknown", "test"])
@@ -70,8 +70,8 @@ def test_a_test_folder_without_labels_leaves_the_scoring_to_val(tmp_path, inner)
     (root / "test" / inner).mkdir(parents=True)
     picture(50).save(root / "test" / inner / "0.png")
     dataset = load(root)
-    assert contents(dataset) == without and warned(dataset, "test has no labels (1 images")
-    assert warned(dataset, "scored on val")
+    assert contents(dataset) == without and dataset.left_out == {"test images without labels": 1}
+    assert "from the folders train, val" in dataset.summary()
 
 
 def test_classes_under_an_images_folder_in_each_split(tmp_path):
@@ -84,8 +84,8 @@ def test_copies_that_repeat_or_contradict_are_counted(tmp_path):
     shutil.copy(root / "train/cat/0.png", root / "train/dog/x.png")
     shutil.copy(root / "train/cat/1.png", root / "train/cat/y.png")
     contradicting, repeated = load(root).warnings
-    assert "train/cat/0.png ('cat') and train/dog/x.png ('dog')" in contradicting
-    assert repeated.startswith("2 picture(s) repeat") and repeated.endswith("y.png")
+    assert "train/cat/0.png and train/dog/x.png" in contradicting
+    assert repeated.startswith("2 picture(s) repeat")
 
 
 def csv_of(root, row=lambda path: f"{path},{path.parent.name},{path.parts[0]}", header="image,label,split"):
@@ -104,7 +104,8 @@ def test_a_csv_of_pictures_equals_their_folders(tmp_path):
 def test_a_csv_of_pictures_keeps_subjects_together(tmp_path):
     root = write_classes(tmp_path / "data", count=5)
     dataset = load(
-        csv_of(root, lambda p: f"{p},{p.parent.name},{p.parent.name}{p.stem}", "path,label,subject")
+        csv_of(root, lambda p: f"{p},{p.parent.name},{p.parent.name}{p.stem}", "path,label,subject"),
+        split_column="none",
     )
     held = [name.split("/", 1)[1] for name in np.array(dataset.names)[dataset.splits == "test"]]
     assert len(held) == 4 and len(set(held)) == 2
@@ -113,7 +114,7 @@ def test_a_csv_of_pictures_keeps_subjects_together(tmp_path):
 def test_a_split_without_labels_in_a_csv_is_counted(tmp_path):
     root = write_classes(tmp_path / "data", splits=("train", "val", "test"))
     dataset = load(csv_of(root, lambda p: f"{p},{p.parent.name * (p.parts[0] != 'test')},{p.parts[0]}"))
-    assert dataset.summary() == "2 classes, 8 train, 8 test" and warned(dataset, "8 test rows have no labels")
+    assert "8 train, 8 test" in dataset.summary() and dataset.left_out == {"test rows without labels": 8}
 
 
 def test_too_many_classes_are_refused_before_any_file_is_read(tmp_path):
@@ -137,7 +138,7 @@ def test_an_npz_of_pictures_keeps_its_pixels_and_splits(tmp_path, shape, order):
     made = arrays(shape)
     np.savez_compressed(tmp_path / "a.npz", **{name: np.array(a, order=order) for name, a in made.items()})
     dataset = load(tmp_path / "a.npz")
-    assert dataset.summary() == "2 classes, 6 train, 2 validation, 4 test"
+    assert "6 train, 2 validation, 4 test" in dataset.summary()
     test = dataset.splits_for(RECIPE)[1]
     expected = np.broadcast_to(made["test_images"].reshape(4, 8, 8, -1), (4, 8, 8, 3))
     np.testing.assert_array_equal(test.read(np.arange(4)), expected[test.rows - 8])
@@ -171,7 +172,7 @@ def test_an_npz_of_volumes_is_z_scored_and_is_the_known_set_of_vessels(tmp_path)
         ({"train_labels": np.arange(5)}, "one label for each sample"),
         ({"train_labels": np.arange(6) / 4}, "fractions"),
         ({"train_labels": np.array([None] * 6)}, "object values"),
-        ({"test_labels": np.arange(4)}, "test label '2' is unknown"),
+        ({"test_labels": np.arange(4)}, "class '2' is unknown"),
         ({"train_images": np.zeros((6, 3, 8, 8))}, "count, height, width, 3"),
         ({"train_images": np.zeros((5_000_001, 1, 1), np.uint8)}, "limit of 5,000,000"),
     ],

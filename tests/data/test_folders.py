@@ -9,17 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cbmlib.kit.data.cache import decode
 from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.data.folders import class_folders
 from cbmlib.kit.data.images import read_square
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe
+from tests.data.inputs import prepared as load
 from tests.helpers import ROOT, picture, write_classes
-
-
-def load(root, **keywords):
-    return Dataset(decode(class_folders(root, 16), "data", root.parent / "cache", **keywords))
 
 
 def contents(dataset):
@@ -146,7 +141,7 @@ def test_the_cache_is_reused_until_a_file_changes(tmp_path):
     ):
         change()
         seen.add(load(root).fingerprint)
-    assert len(seen) == 4 and len(list((tmp_path / "cache").glob("*/*"))) == 1
+    assert len(seen) == 4 and len(list((tmp_path / "cache").glob("*/*/pixels.bin"))) == 1
     whole = contents(load(root))
     (load(root).folder / "pixels.bin").write_bytes(b"cut")
     assert contents(load(root)) == whole
@@ -181,4 +176,4 @@ def test_a_changed_file_leaves_another_command_its_cache(tmp_path):
     assert contents(Dataset(running.folder)) == before
     # Both earlier versions go once their commands have ended or moved on.
     picture(78).save(root / "train/cat/0.png")
-    assert [load(root).folder] == list((tmp_path / "cache").glob("*/*"))
+    assert [load(root).folder / "pixels.bin"] == list((tmp_path / "cache").glob("*/*/pixels.bin"))

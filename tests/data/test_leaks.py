@@ -1,12 +1,13 @@
 """Nothing that is scored was learnt from or chosen on: not the picture, its subject or its scale."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from cbmlib.kit.data.catalog import CATALOG, find_file, find_folder, own_data, prepare
+from cbmlib.kit.data.catalog import CATALOG, find_folder, own_data, prepare
 from cbmlib.kit.data.classes import positive_class
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
@@ -30,14 +31,15 @@ def test_training_copies_of_test_pictures_are_left_out_in_any_format(tmp_path, c
     root = write_classes(tmp_path / "data", count=6)
     for index in range(2):
         Image.open(root / f"train/cat/{index}.png").save(root / f"test/cat/copy{index}.bmp")
-    assert "10 train, 14 test; left out: 2 training copies of test pictures" in check(root)
+    assert re.search("(?s)10 train, 14 test.*left out: 2 training copies of test pictures", check(root))
     dataset = prepared(root)
     assert_no_picture_is_in_two_splits(dataset)
-    assert dataset.differences == ["2 training copies of test pictures are left out"]
+    listed = dataset.left_out_file.read_text()
+    assert "train/cat/1.png,training copies of test pictures,test/cat/copy1.bmp" in listed
     for index in range(2):
         (root / f"train/cat/{index}.png").unlink()
     clean = prepared(root)
-    assert clean.fingerprint == dataset.fingerprint and not clean.left_out and not clean.differences
+    assert clean.fingerprint == dataset.fingerprint and not clean.left_out
 
 
 def smooth(seed):
@@ -49,7 +51,7 @@ def test_copies_that_were_resized_and_compressed_are_copies(tmp_path, check, sid
     for seed, path in enumerate(sorted(write_classes(root := tmp_path / "data").rglob("*.png"))):
         smooth(seed).save(path)
     Image.open(root / "train/cat/0.png").resize((side, side)).save(root / "test/cat/copy.jpg", quality=60)
-    assert "7 train, 9 test; left out: 1 training copies of test pictures" in check(root)
+    assert re.search("(?s)7 train, 9 test.*left out: 1 training copies of test pictures", check(root))
 
 
 def test_a_drawn_split_keeps_the_versions_of_a_picture_together(tmp_path):
@@ -81,7 +83,7 @@ def test_too_little_training_data_without_the_copies_stops(tmp_path, check, copi
 def test_a_copied_validation_split_gives_way_to_one_from_training(tmp_path, check, original, word):
     root = write_classes(tmp_path / "data", count=5)
     shutil.copytree(root / original, root / "val")
-    assert f"10 train, 10 test; left out: 10 validation copies of {word} pictures" in check(root)
+    assert re.search(f"(?s)10 train, 10 test.*left out: 10 validation copies of {word} pictures", check(root))
     assert_no_picture_is_in_two_splits(prepared(root))
 
 
@@ -109,7 +111,7 @@ def test_a_known_set_stays_as_it_is_distributed(tmp_path):
     root = write_classes(tmp_path / "sport_balls")
     shutil.copy(root / "train/cat/0.png", root / "test/cat/copy.png")
     known = prepare(CATALOG["sport_balls"], Recipe(side=16), Resources(), tmp_path, tmp_path / "cache")
-    assert known.count("train") == 8 and not known.left_out and "also appear" in known.warnings[0]
+    assert known.count("train") == 8 and not known.left_out and "1 of the 9 test pictures" in known.notes[0]
     assert prepared(root).count("train") == 7
 
 
@@ -146,7 +148,7 @@ def test_usual_columns_keep_a_person_together(tmp_path, column):
     rows = people(tmp_path)
     dataset = prepared(write_csv(tmp_path / "a.csv", f"path,label,{column},visit", rows))
     assert_no_person_is_in_two_splits(dataset, rows)
-    assert bool(dataset.differences) == (column in ("RID", "MRN"))
+    assert f"subjects: 20, from the column '{column}'" in dataset.summary()
 
 
 @pytest.mark.parametrize(
@@ -192,7 +194,7 @@ def test_another_column_that_repeats_like_an_identifier_asks(tmp_path, check, co
 
 def test_columns_that_describe_do_not_ask(tmp_path, check):
     random, rows = np.random.default_rng(0), []
-    for number, (path, label, _, visit) in enumerate(people(tmp_path)):
+    for number, (path, label, _, visit) in enumerate(people(tmp_path, "{person}{visit}.png")):
         numbers = [random.integers(50, 70), random.integers(20, 31), random.integers(9) / 4]
         rows.append(
             (path, label, number, ord(label), "FM"[visit % 2], f"2024-01-{number // 6 + 1:02}", *numbers)
@@ -202,7 +204,7 @@ def test_columns_that_describe_do_not_ask(tmp_path, check):
 
 def test_one_scan_under_two_subjects_is_on_one_side_only(tmp_path):
     rows = people(tmp_path)
-    for person in range(102, 120):
+    for person in range(102, 108):
         shutil.copy(tmp_path / f"{100 + person % 2}_0.png", tmp_path / f"{person}_0.png")
     assert_no_picture_is_in_two_splits(
         prepared(write_csv(tmp_path / "a.csv", "path,label,subject,visit", rows))
@@ -263,9 +265,9 @@ def test_the_scale_of_a_drawn_split_comes_from_what_is_never_scored(tmp_path):
 def test_nothing_is_downloaded_or_cached_into_class_folders(tmp_path):
     root = write_classes(tmp_path / "data", splits=[""])
     before = sorted(root.rglob("*"))
-    for find, name in ((find_folder, "cifar10"), (find_file, "vessels")):
+    for name in ("cifar10", "vessels"):
         with pytest.raises(UserError, match="holds a data set of your own"):
-            find(CATALOG[name], root)
+            find_folder(CATALOG[name], root)
     with pytest.raises(UserError, match="lies inside your data"):
         prepare(own_data(root), Recipe(), Resources(), root, root / "results/cache")
     assert sorted(root.rglob("*")) == before

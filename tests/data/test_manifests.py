@@ -1,9 +1,12 @@
 """Lists of images as competitions hand them out, and labels that are not one class."""
 
+import time
+
 import numpy as np
 import pytest
 
 from cbmlib.kit.data.catalog import own_data
+from cbmlib.kit.data.finding import find_listed
 from tests.data.inputs import prepared, save, write_csv
 from tests.helpers import picture
 
@@ -124,3 +127,25 @@ def test_unusual_names_are_classes(tmp_path, classes):
     pictures(tmp_path)
     dataset = prepared(labelled(tmp_path, classes * 4))
     assert set(dataset.classes) == {name.strip('"') for name in classes}
+
+
+@pytest.mark.parametrize(
+    "start", ["/content/drive/MyDrive/pets/img/", "C:\\Users\\me\\img\\", "../old/pets/img/"]
+)
+def test_paths_of_another_machine_are_matched_by_their_ends(tmp_path, check, clean, start):
+    pictures(tmp_path / "img"), pictures(tmp_path / "other", first_seed=50)
+    listed = labelled(tmp_path, path=start + "p{}.png")
+    assert prepared(listed).fingerprint == clean
+    (tmp_path / "img/p3.png").unlink()  # other/p3.png must not stand in for it.
+    assert "p3.png: No such file" in check(listed, ok=False)
+
+
+def test_paths_without_an_extension_are_found_in_linear_time(tmp_path):
+    def seconds(count):
+        for number in range(count):
+            (tmp_path / f"case{number}").mkdir(exist_ok=True), (tmp_path / f"case{number}/image.png").touch()
+        typed, began = [f"case{number}/image" for number in range(count)], time.process_time()
+        assert find_listed(tmp_path, typed, (".png",)) == [[tmp_path / f"{name}.png"] for name in typed]
+        return time.process_time() - began
+
+    assert 35 * seconds(200) > seconds(2000)

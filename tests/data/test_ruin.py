@@ -186,6 +186,14 @@ def test_a_new_scan_unlike_the_training_scans_is_refused(tmp_path, odd, words):
     assert read_sample(new, {"kind": "volumes", "shape": [24, 24, 24], "fit": "pad"}).shape == (24, 24, 24, 1)
 
 
+@pytest.mark.parametrize("brightness", [150, 5000])
+def test_a_bright_lesion_is_no_damage(brightness):
+    voxels = np.random.default_rng(0).random((24, 24, 24))
+    voxels[5:7, 5:7, 5:7] = brightness
+    read = read_sample(voxels, {"kind": "volumes", "shape": [24, 24, 24], "fit": "pad"})
+    assert read[5, 5, 5] == read.max()
+
+
 def test_a_voxel_of_no_data_does_not_flatten_a_scan_unnoticed():
     voxels = np.random.default_rng(0).random((8, 8, 8))
     voxels[0, 0, 0] = -9999

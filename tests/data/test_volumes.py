@@ -4,16 +4,14 @@ import nibabel
 import numpy as np
 import pytest
 
-from cbmlib.kit.data.cache import decode
 from cbmlib.kit.data.catalog import own_data, prepare
-from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.data.geometry import VolumeForm
-from cbmlib.kit.data.manifest import scan_manifest
+from cbmlib.kit.data.inspection import VolumeForm
 from cbmlib.kit.data.reading import read_sample
 from cbmlib.kit.data.volumes import read_volume
 from cbmlib.kit.reporting.tables import results_table
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
+from tests.data.inputs import prepared
 from tests.helpers import run_here, study
 
 SHAPE = (8, 10, 8)
@@ -36,11 +34,7 @@ def scans(tmp_path):
 
 def load(folder, text, encoding="utf-8"):
     (folder / "list.csv").write_bytes(text.encode(encoding))
-    return Dataset(
-        decode(
-            scan_manifest(folder / "list.csv", VolumeForm(SHAPE), Resources()), "list.csv", folder / "cache"
-        )
-    )
+    return prepared(folder / "list.csv", Recipe(volume_shape=SHAPE))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +84,7 @@ def test_everything_wrong_is_named_by_row(scans):
     with pytest.raises(UserError) as error:
         load(scans, "\n".join(lines))
     for words in (
-        r"'ann' is in train \(row 2\) and test \(row 3\)",
+        r"'ann' is in train \(row 2, .*\) and test \(row 3, ",
         "row 4.*no such file",
         "row 5.*4-D",
         "row 6.*NaN",
@@ -116,7 +110,8 @@ def test_orientation_and_format_do_not_matter(tmp_path, fit):
     for name, (array, affine) in stored.items():
         nibabel.save(nibabel.Nifti1Image(array, affine), tmp_path / name)
         np.testing.assert_array_equal(
-            read_volume(tmp_path / name, SHAPE, fit), read_volume(tmp_path / "plain.npy", SHAPE, fit)
+            read_volume(tmp_path / name, VolumeForm(SHAPE, fit)),
+            read_volume(tmp_path / "plain.npy", VolumeForm(SHAPE, fit)),
         )
 
 
@@ -165,7 +160,7 @@ def test_a_real_scan_is_reoriented_and_z_scored():
 
     scan = nibabel.load(SHIPPED / "anatomical.nii")
     assert nibabel.aff2axcodes(scan.affine) == ("L", "A", "S")
-    volume = read_volume(SHIPPED / "anatomical.nii", (35, 41, 25), "pad")
+    volume = read_volume(SHIPPED / "anatomical.nii", VolumeForm((35, 41, 25)))
     np.testing.assert_allclose(volume[1:-1, ..., 0], zscore(scan.get_fdata()[::-1], axis=None), atol=1e-5)
 
 

@@ -108,7 +108,7 @@ def test_repeats_contradictions_and_leftovers_are_counted(tmp_path):
         "1 images are listed twice",
         "1 images have no label file",
         "(1 .heic, 1 .txt)",
-        "1 picture(s) have copies with other boxes",
+        "1 picture(s) have copies with other labels",
         "more than one class",
     ):
         assert words in "\n".join(dataset.warnings)
@@ -116,7 +116,7 @@ def test_repeats_contradictions_and_leftovers_are_counted(tmp_path):
 
 def test_twelve_bits_keep_their_contrast(tmp_path):
     for number, path in enumerate(write(tmp_path, suffixes=[".png"]).rglob("*.png")):
-        Image.fromarray(np.array([[0, number, 4095]], np.uint16)).save(path)
+        Image.fromarray(np.array([[0, 100 * number, 4095]], np.uint16)).save(path)
     assert read(tmp_path).split("train", Recipe())[0].picture().getextrema()[0] == (0, 255)
 
 

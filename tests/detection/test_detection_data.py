@@ -53,9 +53,7 @@ def test_bad_voc_files_are_all_named(voc):
     (root / "Annotations/a.xml").write_text("<annotation><obj")
     (root / "JPEGImages/b.jpg").unlink()
     (root / "Annotations/d.xml").write_text(f"<annotation>{OBJECT.format('doog', 0)}</annotation>")
-    with pytest.raises(
-        UserError, match=r"(?s)a\.xml: malformed.*b\.jpg: the file is missing.*d\.xml.*'doog'"
-    ):
+    with pytest.raises(UserError, match=r"(?s)a\.xml: malformed.*b\.jpg: No such file.*d\.xml.*'doog'"):
         load(CATALOG["voc"], voc, voc / "cache")
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 import cbmlib
 from cbmlib.kit import Batch, Context, UserError, make_request, read_photograph
 from cbmlib.kit.cli.arguments import main
-from cbmlib.kit.data.folders import class_folders
+from cbmlib.kit.data.reading import read_sample
 from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.explorer import samples as explorer_data
 from cbmlib.kit.explorer.controls import MaskExplorer
@@ -98,9 +98,10 @@ def test_a_portrait_is_the_image_that_training_gets(explorer, tmp_path):
         save(noise(90, 300, seed), tmp_path / "my pets" / name / "0.png")
     explorer.place.enter(' "my pets" ')
     explorer.size.value = "64 px"
-    for item in class_folders(tmp_path / "my pets", 64).read().items:
-        assert explorer.sample.label == item.name
-        assert explorer.images.equal(normalise(torch.tensor(item.load()).movedim(-1, 0)[None], 64))
+    for name in ("cat/0.png", "dog/0.png"):
+        stored = read_sample(tmp_path / "my pets" / name, {"kind": "images", "side": 64})
+        assert explorer.sample.label == name
+        assert explorer.images.equal(normalise(torch.tensor(stored).movedim(-1, 0)[None], 64))
         explorer.next.click()
     assert "stretched from 90 × 300" in part(explorer, "steps")
     assert "DATA=&#x27;my pets&#x27;" in part(explorer, "code")
@@ -338,3 +339,24 @@ def test_a_notebooks_bad_argument_is_named(tmp_path):
     ]:
         with pytest.raises(UserError, match=message):
             call()
+
+
+def test_it_finds_the_files_that_training_finds(explorer, tmp_path):
+    for number in range(20):
+        save(noise(20, 20, number), tmp_path / f"store/cat/{number:04}.png")
+    (tmp_path / "linked").mkdir(), (tmp_path / "linked/cat").symlink_to(tmp_path / "store/cat")
+    explorer.open("linked")
+    explorer.go_to.enter("0017")
+    assert explorer.sample.label == "cat/0017.png"
+
+    save(noise(20, 20), tmp_path / "scans/preview.png")
+    np.save(tmp_path / "scans/head.npy", np.random.default_rng(0).random((8, 8, 8)))
+    explorer.open("scans")
+    assert explorer.sample.label == "head.npy"
+
+
+def test_a_white_logo_on_a_transparent_ground_is_said_to_be_blank(explorer):
+    logo = Image.new("RGBA", (32, 32))
+    logo.paste("white", (8, 8, 20, 20))
+    upload(explorer, "logo.png", logo)
+    assert "white on a transparent ground" in part(explorer, "steps")

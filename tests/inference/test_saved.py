@@ -325,7 +325,10 @@ def test_the_command_gives_one_picture_one_row_however_it_is_held(tmp_path, plai
     found, messages = predicted(capsys, plain, folder)
     assert len(found) == 6 and found[1]["path"] == str(folder / "carriage\rreturn.png")
     assert len({(row["label"], round(float(row["probability"]), 5)) for row in found}) == 1
-    assert "3 files" in messages and "2 .heic, 1 .dcm" in messages and "error:" not in messages
+    assert "3 of its 9 files cannot be read (2 .heic, 1 .dcm)" in messages and "error:" in messages
+    (folder / "a.heic").unlink(), (folder / "b.HEIC").unlink()
+    messages = predicted(capsys, plain, folder)[1]
+    assert "(1 .dcm), such as c.dcm" in messages and "error:" not in messages
 
     loaded = load_model(plain)
     for held in (pixels.astype("int64"), torch.tensor(pixels).movedim(-1, 0)):

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Literal
 
 from cbmlib.kit.data import layouts, npz, offline
-from cbmlib.kit.data.cache import decode
-from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.data.checking import Check
+from cbmlib.kit.data.dataset import Checked, Dataset
 from cbmlib.kit.data.download import Archive, fetch, install
-from cbmlib.kit.data.folders import class_folders, unwrap
-from cbmlib.kit.data.geometry import VolumeForm
-from cbmlib.kit.data.images import is_image
-from cbmlib.kit.data.manifest import image_manifest, lists_scans, scan_manifest
-from cbmlib.kit.data.source import MissingInput, Source, split_named
-from cbmlib.kit.data.subjects import finds_subjects_in_paths
-from cbmlib.kit.data.walking import files_in, subfolders
+from cbmlib.kit.data.finding import contents, subfolders, unwrap
+from cbmlib.kit.data.folders import class_folders
+from cbmlib.kit.data.images import IMAGE_SUFFIXES
+from cbmlib.kit.data.inspection import VolumeForm
+from cbmlib.kit.data.manifest import csv_source, lists_scans
+from cbmlib.kit.data.names import split_named
+from cbmlib.kit.data.source import MissingInput, Source
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.settings import Recipe, Resources
 
@@ -50,8 +50,10 @@ class Entry:
         return min(side, self.native_side or side)
 
 
-_TORONTO, _OXFORD = "https://www.cs.toronto.edu/~kriz", "https://thor.robots.ox.ac.uk/pascal/VOC"
+_TORONTO, _OXFORD = "https://www.cs.toronto.edu/~kriz", "https://thor.robots.ox.ac.uk/pascal/VOC/voc20"
+_STANFORD, _ZURICH = "http://cs231n.stanford.edu", "http://data.vision.ee.ethz.ch/cvl"
 _ZENODO = "https://zenodo.org/records/10519652/files"
+_VESSELS = Archive(f"{_ZENODO}/vesselmnist3d.npz?download=1", "b41fd4f7e7e2feedddb201585ecafa1b", 0.4)
 _ENTRIES = [
     Entry(
         "cifar10",
@@ -78,11 +80,7 @@ _ENTRIES = [
         size=(200, 100_000, 10_000),
         native_side=64,
         folders=("tiny-imagenet-200",),
-        archives=(
-            Archive(
-                "http://cs231n.stanford.edu/tiny-imagenet-200.zip", "90528d7ca1a48142e341f4ef8d21d0de", 248
-            ),
-        ),
+        archives=(Archive(f"{_STANFORD}/tiny-imagenet-200.zip", "90528d7ca1a48142e341f4ef8d21d0de", 248),),
         layout=layouts.tiny_imagenet,
     ),
     Entry(
@@ -90,11 +88,7 @@ _ENTRIES = [
         "Food-101",
         size=(101, 75_750, 25_250),
         folders=("food-101",),
-        archives=(
-            Archive(
-                "http://data.vision.ee.ethz.ch/cvl/food-101.tar.gz", "85eeb15f3717b99a5da872d97d918f87", 4_996
-            ),
-        ),
+        archives=(Archive(f"{_ZURICH}/food-101.tar.gz", "85eeb15f3717b99a5da872d97d918f87", 4_996),),
         layout=layouts.food101,
     ),
     Entry(
@@ -124,9 +118,7 @@ _ENTRIES = [
         "volumes",
         size=(2, 1_526, 382),
         folders=("vessels", "vesselmnist3d", "medmnist"),
-        archives=(
-            Archive(f"{_ZENODO}/vesselmnist3d.npz?download=1", "b41fd4f7e7e2feedddb201585ecafa1b", 0.4),
-        ),
+        archives=(_VESSELS,),
         native_shape=(28, 28, 28),
         classes=("healthy", "aneurysm"),
     ),
@@ -138,13 +130,9 @@ _ENTRIES = [
         size=(20, 16_551, 4_952),
         folders=("VOCdevkit",),
         archives=(
-            Archive(
-                f"{_OXFORD}/voc2007/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64", 460
-            ),
-            Archive(f"{_OXFORD}/voc2007/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f", 451),
-            Archive(
-                f"{_OXFORD}/voc2012/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd", 2_000
-            ),
+            Archive(f"{_OXFORD}07/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64", 460),
+            Archive(f"{_OXFORD}07/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f", 451),
+            Archive(f"{_OXFORD}12/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd", 2_000),
         ),
     ),
     Entry("synthetic_shapes", "Synthetic shapes", "detection", size=(3, 128, 32)),
@@ -177,10 +165,11 @@ def own_data(path: Path) -> Entry:
 def holds_class_folders(folder: Path) -> bool:
     """Say whether `folder` is itself somebody's data set, rather than a place where data sets are kept."""
     inner = subfolders(folder) if folder.is_dir() else []
-    if any(split_named(path.name) == "train" for path in inner):
-        return True
-    with_images = [path for path in inner if any(map(is_image, files_in(path)))]
-    return len(with_images) >= 2
+    return any(split_named(path.name) == "train" for path in inner) or sum(map(holds_images, inner)) >= 2
+
+
+def holds_images(folder: Path) -> bool:
+    return any(file.name.lower().endswith(IMAGE_SUFFIXES) for file in contents(folder, [])[1])
 
 
 def check_outside(entry: Entry, folder: Path) -> None:
@@ -209,75 +198,54 @@ def is_present(entry: Entry, data: Path) -> bool:
         return entry.path.exists()
     if not entry.archives and not entry.kaggle:
         return True
-    if entry.is_npz:
-        return _present_file(entry, data) is not None
     packed = bool(entry.archives) and all(archive.path_in(data).is_file() for archive in entry.archives)
-    return packed or _present_folder(entry, data) is not None
+    return packed or present_folder(entry, data) is not None
 
 
-def _present_file(entry: Entry, data: Path) -> Path | None:
-    for folder in [*(data / name for name in entry.folders), data]:
-        file = entry.archives[0].path_in(folder)
-        if file.is_file():
-            return file
-    return None
-
-
-def find_file(entry: Entry, data: Path) -> Path:
-    """Return the one file of a known set under `data`, downloading it if it is absent."""
-    if file := _present_file(entry, data):
-        return file
-    _check_room_for(entry, data)
-    return fetch(entry.archives[0], data / entry.folders[0])
-
-
-def _check_room_for(entry: Entry, data: Path) -> None:
-    if holds_class_folders(data):
-        raise UserError(
-            f"{data} holds a data set of your own, so {entry.label} is not put there; "
-            "set DATA to another folder, or leave DATASETS out to train on yours"
-        )
-
-
-def _present_folder(entry: Entry, data: Path) -> Path | None:
+def present_folder(entry: Entry, data: Path) -> Path | None:
+    """Return the folder that has the set's name or its file. A mere class of pictures is not it."""
     if not data.is_dir():
         return None
+    if entry.is_npz:
+        folders = (data / name for name in (*entry.folders, ""))
+        return next((folder for folder in folders if entry.archives[0].path_in(folder).is_file()), None)
     kaggle_name = entry.kaggle.split("/")[-1]
     names = {_comparable_name(name) for name in (entry.name, *entry.folders, kaggle_name) if name}
     for folder in [*subfolders(data), data]:
-        if _comparable_name(folder.resolve().name) in names and any(folder.iterdir()):
+        has_the_name = _comparable_name(folder.resolve().name) in names
+        if has_the_name and any(folder.iterdir()) and (subfolders(folder) or not holds_images(folder)):
             return folder
     return None
 
 
 def find_folder(entry: Entry, data: Path) -> Path:
     """Return the folder of a known set under `data`, downloading it where its source allows."""
-    if entry.is_npz:
-        return find_file(entry, data).parent
-    if folder := _present_folder(entry, data):
+    if folder := present_folder(entry, data):
         return folder
-    _check_room_for(entry, data)
+    if holds_class_folders(data):
+        raise UserError(
+            f"{data} holds a data set of your own, so {entry.label} is not put there; "
+            "set DATA to another folder, or leave DATASETS out to train on yours"
+        )
     if not entry.archives:
         raise MissingInput(
             f"{entry.label} is not under {data}; download https://www.kaggle.com/datasets/{entry.kaggle} "
             f"by hand and unpack it into {data / entry.name}"
         )
-    install(entry.archives, data / entry.folders[0])
-    return data / entry.folders[0]
+    folder = data / entry.folders[0]
+    if entry.is_npz:
+        fetch(entry.archives[0], folder)
+    else:
+        install(entry.archives, folder)
+    return folder
 
 
 def prepare(entry: Entry, recipe: Recipe, resources: Resources, data: Path, cache: Path) -> Dataset:
     """Find, check and decode a classification set."""
     check_outside(entry, cache)
     source, name = source_of(entry, recipe, data, resources), str(entry.path or entry.label)
-    dataset = Dataset(decode(source, name, cache, resources.skip_unreadable, as_distributed=not entry.path))
-    found = (
-        len(dataset.classes),
-        dataset.count("train") + dataset.count("validation"),
-        dataset.count("test"),
-    )
-    if shortfall := check_complete(entry, found, resources):
-        dataset.warnings.append(shortfall)
+    dataset = Dataset(Check(name, resources, not entry.path).folder(source, cache, Dataset.describe))
+    check_complete(entry, dataset, resources)
     return dataset
 
 
@@ -289,15 +257,17 @@ def count_samples(entry: Entry, recipe: Recipe, resources: Resources, data: Path
     return splits.count("train") + splits.count("") - drawn, splits.count("test") + drawn
 
 
-def check_complete(entry: Entry, found: tuple[int, int, int], resources: Resources) -> str:
-    """Describe how a known set falls short; where complete data is required, refuse it."""
+def check_complete(entry: Entry, dataset: Checked, resources: Resources) -> None:
+    """Warn of how a known set falls short; where complete data is required, refuse it."""
+    found = len(dataset.classes), dataset.count("train") + dataset.count("validation"), dataset.count("test")
     parts = zip(("classes", "training samples", "test samples"), found, entry.size, strict=True)
     gaps = ", ".join(f"{has:,} of {needs:,} {what}" for what, has, needs in parts if needs and has != needs)
     if gaps and resources.complete_data:
         raise MissingInput(
             f"{entry.label} is incomplete ({gaps}); put the whole set under DATA, or use PROFILE=cpu"
         )
-    return f"incomplete: {gaps}" if gaps else ""
+    if gaps:
+        dataset.warnings.append(f"incomplete: {gaps}")
 
 
 def source_of(entry: Entry, recipe: Recipe, data: Path, resources: Resources | None = None) -> Source:
@@ -306,13 +276,12 @@ def source_of(entry: Entry, recipe: Recipe, data: Path, resources: Resources | N
     side = entry.stored_side(recipe.side)
     form = VolumeForm(recipe.volume_shape, recipe.volume_fit, recipe.volume_spacing)
     if entry.is_npz:
-        return npz.npz_source(entry.path or find_file(entry, data), side, form, entry.classes)
-    if entry.path and entry.kind == "volumes":
-        return scan_manifest(entry.path, form, resources)
+        file = entry.path or entry.archives[0].path_in(find_folder(entry, data))
+        return npz.npz_source(file, side, form, entry.classes)
     if entry.path and entry.path.is_file():
-        return image_manifest(entry.path, side, resources)
+        return csv_source(entry.path, form if entry.kind == "volumes" else side, resources)
     if entry.path:
-        return class_folders(entry.path, side, by_subject=finds_subjects_in_paths(resources))
+        return class_folders(entry.path, side, resources)
     if entry.name == "digits":
         return offline.digits()
     if entry.name == "synthetic_volumes":
@@ -324,7 +293,7 @@ def source_of(entry: Entry, recipe: Recipe, data: Path, resources: Resources | N
         for folder in (root, *inner):
             if source := entry.layout(unwrap(folder), side, resources.encoding):
                 return source
-    return class_folders(root, side, entry.test_share)
+    return class_folders(root, side, share=entry.test_share)
 
 
 def _comparable_name(name: str) -> str:

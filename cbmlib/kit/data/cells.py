@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
-from cbmlib.kit.data.source import folded
+from cbmlib.kit.data.names import folded
 from cbmlib.kit.support.spreadsheets import number_in
 
 _MISSING_OR_A_NAME = ("na", "null", "-")
@@ -31,30 +31,16 @@ def missing_labels(training_labels: Iterable[str]) -> frozenset[str]:
 
 def spelt_in_two_ways(labels: Mapping[int, str]) -> list[str]:
     """Name labels, given by row, that differ only in letter case: one class mistyped, or two classes?"""
-    first_row: dict[str, int] = {}
-    for number, label in labels.items():
-        first_row.setdefault(" ".join(unicodedata.normalize("NFC", label).split()), number)
-    problems = []
-    first_spelling: dict[str, str] = {}
-    for label, number in first_row.items():
-        other = first_spelling.setdefault(label.casefold(), label)
-        if other != label:
-            problems.append(
-                f"row {number}: label '{label}' differs from '{other}' (row {first_row[other]}) only in "
-                "letter case; write them alike, or tell them apart by more"
-            )
-    return problems
+    tidy = {row: " ".join(unicodedata.normalize("NFC", label).split()) for row, label in labels.items()}
+    return _nearly_equal(tidy, str.casefold, "label", "letter case")
 
 
 def not_one_class(labels: Mapping[int, str]) -> list[str]:
     """Name the first row of each label that is a list, a formula or a measurement, or has control codes."""
     counts = Counter(map(canonical, labels.values()))
-    problems, told = [], set()
-    for number, label in labels.items():
+    problems = []
+    for label, number in _first_rows(labels).items():
         name = canonical(label)
-        if name in told:
-            continue
-        told.add(name)
         if re.search(r"[\x00-\x1f]", label) or _is_several(name, counts):
             problems.append(
                 f"row {number}: {label!r} is not one plain label; a sample has one class, so keep one, "
@@ -78,22 +64,27 @@ def _is_several(name: str, classes: Collection[str]) -> bool:
 
 def retyped(cells: Mapping[int, str], column: str) -> list[str]:
     """Name what a spreadsheet may have made of an identifier: 007 and 7 in one column, or 1.23E+11."""
-    first_row: dict[str, int] = {}
-    for number, cell in cells.items():
-        first_row.setdefault(canonical(cell), number)
-    problems = []
-    first_spelling: dict[str, str] = {}
-    for name, number in first_row.items():
-        if re.fullmatch(r"\d([.,]\d{1,5})?e\+\d\d", name):
-            problems.append(
-                f"row {number}: {column} '{cells[number]}' has lost digits in a spreadsheet; "
-                "enter the column again as text"
-            )
-        elif name.isdigit():
-            other = first_spelling.setdefault(name.lstrip("0"), name)
-            if other != name:
-                problems.append(
-                    f"row {number}: {column} '{name}' differs from '{other}' (row {first_row[other]}) "
-                    "only in leading zeros; write them alike, or tell them apart by a letter"
-                )
-    return problems
+    names = {row: canonical(cell) for row, cell in cells.items()}
+    numbers = {row: name for row, name in names.items() if name.isdigit()}
+    return _nearly_equal(numbers, lambda name: name.lstrip("0"), column, "leading zeros") + [
+        f"row {row}: {column} '{cells[row]}' has lost digits in a spreadsheet; enter the column again as text"
+        for name, row in _first_rows(names).items()
+        if re.fullmatch(r"\d([.,]\d{1,5})?e\+\d\d", name)
+    ]
+
+
+def _nearly_equal(cells: Mapping[int, str], fold: Callable[[str], str], column: str, what: str) -> list[str]:
+    first_rows, first_spelling = _first_rows(cells), dict[str, str]()
+    return [
+        f"row {row}: {column} '{name}' differs from '{other}' (row {first_rows[other]}) only in {what}; "
+        "write them alike, or tell them apart by more"
+        for name, row in first_rows.items()
+        if (other := first_spelling.setdefault(fold(name), name)) != name
+    ]
+
+
+def _first_rows(cells: Mapping[int, str]) -> dict[str, int]:
+    first_rows: dict[str, int] = {}
+    for row, cell in cells.items():
+        first_rows.setdefault(cell, row)
+    return first_rows

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from cbmlib.kit.data.source import folded
+from cbmlib.kit.data.names import folded
 
 # The order of the classes is part of every key, so this list cannot grow.
 _SORTED_FIRST = ("cn", "nc", "hc", "control", "controls", "healthy", "normal", "negative")

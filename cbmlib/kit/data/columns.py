@@ -1,12 +1,12 @@
 """Finding the header of a CSV, and which of its columns hold the path, label, subject and split."""
 
 import re
+from collections import Counter
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from cbmlib.kit.data.source import folded
-from cbmlib.kit.data.subjects import NO_SUBJECTS
+from cbmlib.kit.data.names import NONE, folded, split_named
 from cbmlib.kit.support.errors import UserError, raise_problems, unknown
 from cbmlib.kit.support.settings import Resources
 from cbmlib.kit.support.spreadsheets import SEPARATORS, number_in, rows_of
@@ -33,12 +33,13 @@ _USUAL_NAMES = {
     "split": ("split",),
 }
 _ROWS_THAT_TELL = 100
+_MOST_SPLIT_VALUES = 10
 
 
 class Manifest(NamedTuple):
     rows: dict[int, Row]  # by their line in the file
     unused: dict[str, dict[int, str]]  # the cells of each other column, by line
-    subject_column: str  # its name in the header, if there is one
+    names: dict[str, str]  # in the header, of the columns that have a role
 
 
 def read_manifest(path: Path, resources: Resources, notes: list[str]) -> Manifest:
@@ -47,6 +48,8 @@ def read_manifest(path: Path, resources: Resources, notes: list[str]) -> Manifes
     places = {role: _places(path, header, role, resources) for role in _USUAL_NAMES}
     if not places["path"]:
         raise UserError(f'{path}: no column is called path; name the one to use with SET="path_column=..."')
+    if not places["split"] and not resources.split_column:
+        places["split"] = _split_places(path, header, lines, places)
     taken = {place for some in places.values() for place in some}
     others = [place for place, name in enumerate(header) if name and place not in taken]
     if not places["label"]:
@@ -62,7 +65,7 @@ def read_manifest(path: Path, resources: Resources, notes: list[str]) -> Manifes
     for place in others:
         if place not in places["label"]:
             unused[header[place]] = {number: cells[place] for number, cells in lines}
-    return Manifest(rows, unused, header[places["subject"][0]] if places["subject"] else "")
+    return Manifest(rows, unused, {role: header[some[0]] for role, some in places.items() if some})
 
 
 def first_paths(path: Path) -> list[str]:
@@ -75,11 +78,6 @@ def first_paths(path: Path) -> list[str]:
         start = "\n".join(text.split("\n", _ROWS_THAT_TELL)[:_ROWS_THAT_TELL])
         return [cell.strip('" ') for cell in re.split(rf"[\n{SEPARATORS}]", start)]
     return [cells[place] for _, cells in lines if place < len(cells)]
-
-
-def was_always_a_subject(column: str) -> bool:
-    """Say whether earlier releases, too, kept together the rows that agree in this column."""
-    return any(_plain(column) in group.split() for group in _USUAL_NAMES["subject"][:2])
 
 
 def _header_and_lines(
@@ -108,13 +106,14 @@ def _chosen(role: str, resources: Resources) -> list[str]:
     """Return the columns that the user's setting gives to `role`."""
     if role == "label" and resources.label_column:
         return [name.strip() for name in resources.label_column.split(",")]
-    setting = {"path": resources.path_column, "subject": resources.subject_column}.get(role)
+    split = (resources.split_column or "").partition(":")[0]  # The test set's value may follow.
+    setting = {"path": resources.path_column, "subject": resources.subject_column, "split": split}.get(role)
     return [setting] if setting else []
 
 
 def _places(path: Path, header: list[str], role: str, resources: Resources) -> list[int]:
     names, chosen = [_plain(cell) for cell in header], _chosen(role, resources)
-    if role == "subject" and folded(resources.subject_column or "") == NO_SUBJECTS:
+    if role in ("subject", "split") and list(map(folded, chosen)) == [NONE]:
         return []
     for name in chosen:
         if _plain(name) not in names:
@@ -122,12 +121,29 @@ def _places(path: Path, header: list[str], role: str, resources: Resources) -> l
     if chosen:
         return [names.index(_plain(name)) for name in chosen]
 
-    places = _usual_places(header, role)
+    return _only_one(path, header, role, _usual_places(header, role))
+
+
+def _only_one(path: Path, header: list[str], role: str, places: list[int]) -> list[int]:
     if len(places) > 1:
         first, second = header[places[0]], header[places[1]]
-        remedy = "keep one" if role == "split" else f'choose one, as with SET="{role}_column={first}"'
-        raise UserError(f"{path}: two columns could be the {role}, '{first}' and '{second}'; {remedy}")
+        raise UserError(
+            f"{path}: two columns could be the {role}, '{first}' and '{second}'; "
+            f'choose one, as with SET="{role}_column={first}"'
+        )
     return places
+
+
+def _split_places(path: Path, header: list[str], lines: list[Line], taken: dict[str, list[int]]) -> list[int]:
+    """A column whose few values are the names of splits is the split, whatever it is called."""
+    places = []
+    for place, name in enumerate(header):
+        values = Counter(cells[place] for _, cells in lines)
+        if name and len(values) <= _MOST_SPLIT_VALUES and not any(place in some for some in taken.values()):
+            splits = Counter(map(split_named, values.elements()))
+            if splits["train"] and splits["validation"] + splits["test"] and splits[""] <= len(lines) / 10:
+                places.append(place)
+    return _only_one(path, header, "split", places)
 
 
 def _usual_places(header: list[str], role: str) -> list[int]:

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from cbmlib.kit.data.cache import INDEX, PIXELS
-from cbmlib.kit.data.soundness import left_out_text
+from cbmlib.kit.data.cache import INDEX, LEFT_OUT, PIXELS
+from cbmlib.kit.data.checking import Check
+from cbmlib.kit.data.inspection import VolumeForm
+from cbmlib.kit.data.names import some_of
 from cbmlib.kit.data.splits import held_for_validation, stratified_subset
 from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.files import digest_of
 from cbmlib.kit.support.settings import Recipe
 
 
@@ -41,43 +44,96 @@ class Split:
         return samples
 
 
-class Dataset:
-    """Samples are ordered by class and content, so any layout of the same pictures trains alike."""
+class Checked:
+    """What the check of a set has found, whatever its task."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        index = json.loads((folder / INDEX).read_bytes())
+        self._index = index = json.loads((folder / INDEX).read_bytes())
         self.fingerprint: str = index["fingerprint"]
         self.classes: list[str] = index["classes"]
         self.class_names: list[str] = index["class_names"]
-        self.warnings: list[str] = index["warnings"]
-        # How many samples were left out, by a phrase such as "training copies of test pictures".
-        self.left_out: dict[str, int] = index["left_out"]
-        # Why a run that an earlier release made of the same files may have had other data.
-        self.differences: list[str] = index["differences"]
-        self.split_drawn: bool = index["split_drawn"]
         self.reading: dict[str, Any] = index["reading"]  # for `reading.read_sample`
-        self.names: list[str] = index["names"]
-        self.labels, self.splits = np.array(index["labels"]), np.array(index["splits"])
-        self._shape, self._dtype = tuple(index["shape"]), np.dtype(index["dtype"])
-        self._groups = np.array(index["groups"])
-        self._order = np.lexsort((np.array(index["digests"]), self.labels))
+        self.warnings: list[str] = index["warnings"]
+        # How many files were left out, by a phrase such as "training copies of test pictures".
+        self.left_out: dict[str, int] = index["left_out"]
+        self.left_out_file = folder / LEFT_OUT
+        # What a caption must say of a published set: how many of its test pictures have training copies.
+        self.notes: list[str] = index["notes"]
+        self.differences = [f"{count:,} {what} are left out" for what, count in self.left_out.items()]
 
     def count(self, split: str) -> int:
-        return int((self.splits == split).sum())
+        return int(self._index["counts"].get(split, 0))
+
+    def summary(self, recipe: Recipe | None = None) -> str:
+        """Say in a few lines how the data was read, and how much of it `recipe` uses if that is not all."""
+        counts = [f"{self.count(s):,} {s}" for s in ("train", "validation", "test") if self.count(s)]
+        if "objects" in self._index:
+            counts.append(f"{self._index['objects']:,} objects")
+        splits = f"splits: the data holds {', '.join(counts)}, from {self._index['split_source']}"
+        if recipe and (used := self.used_by(recipe)) != (self.count("train"), self.count("test")):
+            splits += f"; a run trains on {used[0]:,} and is scored on {used[1]:,}"
+        lines = [
+            f"{len(self.classes):,} classes: {some_of(self.class_names, 20)}",
+            splits,
+            f"subjects: {self._index['subjects'] or 'none, so each sample stands alone'}",
+        ]
+        if self.left_out:
+            reasons = ", ".join(f"{count:,} {what}" for what, count in self.left_out.items())
+            lines.append(f"left out: {reasons}; listed in {self.left_out_file}")
+        return "\n  ".join([*lines, *(f"copies: {note}" for note in self.notes)])
+
+    def used_by(self, recipe: Recipe) -> tuple[int, int]:
+        """Return how many samples `recipe` trains on, and how many it is scored on."""
+        train, test = self.count("train"), self.count("test")
+        return min(train, recipe.train_images or train), min(test, recipe.test_images or test)
+
+
+class Dataset(Checked):
+    """Samples are ordered by class and content, so any layout of the same pictures trains alike."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        index = self._index
+        self.names: list[str] = index.pop("names")
+        self.labels, self.splits = np.array(index.pop("labels")), np.array(index.pop("splits"))
+        self._shape, self._dtype = tuple(index["shape"]), np.dtype(index["dtype"])
+        self._groups = np.array(index.pop("groups"))
+        self._order = np.lexsort((np.array(index.pop("ranks")), self.labels))
+
+    @staticmethod
+    def describe(check: Check) -> dict[str, Any]:
+        """Return this class's part of the index."""
+        samples, form = check.kept(), check.listing.form
+        if isinstance(form, VolumeForm):
+            reading = {"kind": "volumes", **form._asdict(), "geometry": check.geometry}
+        else:
+            reading = {
+                "kind": "images",
+                "side": form,
+                "levels": check.levels,
+                "lenient": check.as_distributed,
+            }
+        content = sorted((sample.split, sample.item.label, sample.digest, sample.group) for sample in samples)
+        return {
+            "fingerprint": digest_of([len(check.listing.classes), content]),
+            "reading": reading,
+            "shape": check.decoder.shape,
+            "dtype": check.decoder.dtype,
+            "names": [sample.item.name for sample in samples],
+            "labels": [sample.item.label for sample in samples],
+            "splits": [sample.split for sample in samples],
+            "ranks": [sample.lot + sample.digest[:4] for sample in samples],
+            "groups": [sample.group for sample in samples],
+        }
+
+    def used_by(self, recipe: Recipe) -> tuple[int, int]:
+        training, scored = self.splits_for(recipe)
+        return len(training), len(scored)
 
     def class_counts(self, split: str) -> list[int]:
         """Return how many samples each class has in "train", "validation" or "test"."""
-        counts: list[int] = np.bincount(
-            self.labels[self.splits == split], minlength=len(self.classes)
-        ).tolist()
-        return counts
-
-    def summary(self) -> str:
-        splits = [split for split in ("train", "validation", "test") if self.count(split)]
-        counts = ", ".join(f"{self.count(split):,} {split}" for split in splits)
-        drawn = " (split by class with a fixed seed)" if self.split_drawn else ""
-        return f"{len(self.classes)} classes, {counts}{drawn}{left_out_text(self.left_out)}"
+        return list(np.bincount(self.labels[self.splits == split], minlength=len(self.classes)).tolist())
 
     def image_shape(self, recipe: Recipe) -> tuple[int, ...]:
         """Return the size at which the model sees a sample, without channels."""

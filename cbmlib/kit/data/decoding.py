@@ -1,185 +1,178 @@
-"""From a listing to a data set: decode it, split it, leave out what would leak, and describe the rest."""
+"""Decoding a listing's samples on all cores into one flat file, and noting what tells them apart."""
 
-from collections import defaultdict
+import shutil
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from cbmlib.kit.data import soundness
-from cbmlib.kit.data.geometry import Geometry, unlike_scans, usual_geometry
-from cbmlib.kit.data.inspection import counted_notes
-from cbmlib.kit.data.pixels import PixelFile, Sample
-from cbmlib.kit.data.scale import Levels, common_levels, scale_fault, scale_notes
-from cbmlib.kit.data.soundness import faults_of, kept
-from cbmlib.kit.data.source import Listing, check_class_count, refuse, unless_skipped
-from cbmlib.kit.data.splits import held_for_validation, held_out
-from cbmlib.kit.support.files import digest_of
+import numpy as np
+from joblib import Parallel, cpu_count, delayed
+from PIL import Image
+
+from cbmlib.kit.data.copies import SKETCH_SIDE
+from cbmlib.kit.data.images import to_square
+from cbmlib.kit.data.inspection import Inspection, digest_of_array
+from cbmlib.kit.data.scale import Levels, black_and_white, common_levels
+from cbmlib.kit.data.source import Item, Listing
+from cbmlib.kit.support.bars import progress_bar
+from cbmlib.kit.support.errors import UserError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_TRIAL_JOBS = 16
+_WORTH_A_THREAD_SECONDS = 0.001
+_MOST_THREADS = 16  # Each holds a whole picture or scan in memory.
 
 
-def decode_listing(
-    listing: Listing, name: str, path: Path, skip_unreadable: bool, as_distributed: bool
-) -> dict[str, Any]:
-    """Write the samples to `path` and return their index.
+@dataclass(eq=False)
+class Sample:
+    """One item, and what reading it has shown."""
 
-    With `as_distributed`, which is for the paper's data sets, every readable sample stays where it is.
+    item: Item
+    row: int  # its place in the listing and in the file
+    split: str
+    subject: str
+    inspection: Inspection = field(default_factory=Inspection)
+    size: tuple[int, int] = (0, 0)  # of a picture
+    is_plain: bool = False  # It has a few flat tones, as a mask has.
+    digest: str = ""  # of the pixels that are stored
+    content: str = ""  # of the pixels at their own size
+    lot: str = ""  # of the pixels at a fixed size. Splits are drawn by it, so no setting changes them.
+    original: str = ""  # the `content` that it shares with its copies
+    group: str = ""  # the samples of one group stay in one split
+    fault: str = ""  # why it cannot be read
+    left_out_as: str = ""  # reads on from a number, as "training copies of test pictures" does
+
+    @property
+    def label(self) -> object:
+        """Its class; for detection, the classes of its boxes."""
+        return self.item.label, *sorted({box.label for box in self.inspection.boxes})
+
+
+def kept(samples: Sequence[Sample], *splits: str) -> list[Sample]:
+    """Return the samples that are in use, of `splits` if any are named."""
+    return [s for s in samples if not s.fault and not s.left_out_as and (not splits or s.split in splits)]
+
+
+def grouped(samples: Sequence[Sample], key: Callable[[Sample], object]) -> list[list[Sample]]:
+    groups: dict[object, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(key(sample), []).append(sample)
+    return list(groups.values())
+
+
+class Decoder:
+    def __init__(self, path: Path, listing: Listing, name: str, lenient: bool) -> None:
+        """Write every item to `path`. One that cannot be read gets its fault, and leaves a gap."""
+        self.path, self.listing, self.name, self.lenient = path, listing, name, lenient
+        self.shape: tuple[int, ...] = ()  # of one sample
+        self.dtype, self._sample_bytes = "", 0
+        self.samples = [Sample(item, row, item.split, item.subject) for row, item in enumerate(listing.items)]
+        with tempfile.TemporaryFile(dir=path.parent) as file:  # They may not all fit in memory.
+            shape = (len(self.samples) + 1, SKETCH_SIDE, SKETCH_SIDE, 3)
+            self.sketches = np.memmap(file, np.uint8, "w+", shape=shape)
+        path.touch()
+        self._write(self.samples, {}, f"Decoding {Path(name).name}")
+
+    def scale_by(self, samples: Sequence[Sample]) -> Levels:
+        """Return the scale of `samples`, and write those pictures of over 8 bits again that it changes."""
+        levels, changed = common_levels(sample.inspection.span for sample in samples), []
+        for sample in kept(self.samples):
+            span, used = sample.inspection.span, sample.inspection.levels
+            if span and black_and_white(span, used) != black_and_white(span, levels):
+                changed.append(sample)
+        self._write(changed, levels, f"Decoding {Path(self.name).name} at its own scale")
+        return levels
+
+    def keep_only(self, samples: Sequence[Sample]) -> None:
+        """Move `samples` up over the gaps between them."""
+        with self.path.open("r+b") as file:
+            for place, sample in enumerate(samples):
+                if place != sample.row:
+                    file.seek(sample.row * self._sample_bytes)
+                    pixels = file.read(self._sample_bytes)
+                    file.seek(place * self._sample_bytes)
+                    file.write(pixels)
+            file.truncate(len(samples) * self._sample_bytes)
+
+    def _write(self, samples: Sequence[Sample], levels: Levels, label: str) -> None:
+        loaded = map_in_order(lambda s: self._read(s, levels), samples, label, self.listing.in_one_file)
+        with self.path.open("r+b") as file:
+            for sample, pixels in zip(samples, loaded, strict=True):
+                if pixels is not None and self.listing.form:
+                    if not self.shape:
+                        self._take_form_of(pixels)
+                    file.seek(sample.row * pixels.nbytes)
+                    file.write(np.ascontiguousarray(pixels).data)
+
+    def _read(self, sample: Sample, levels: Levels) -> np.ndarray | None:
+        sample.inspection = Inspection(levels, lenient=self.lenient)
+        try:
+            loaded = sample.item.load(sample.inspection)
+        except UserError:  # A fault of the whole set.
+            raise
+        except (ValueError, OSError) as error:
+            sample.fault = getattr(error, "strerror", None) or str(error)
+            return None
+        if isinstance(loaded, np.ndarray):
+            sample.content = sample.lot = sample.inspection.voxels
+            sample.digest = digest_of_array(loaded)
+            return loaded
+        side = self.listing.form
+        self.sketches[sample.row] = sketch = to_square(loaded, SKETCH_SIDE)
+        pixels = to_square(loaded, side) if isinstance(side, int) and side != SKETCH_SIDE else sketch
+        sample.size, sample.content = loaded.size, digest_of_array(np.asarray(loaded))
+        sample.lot = sample.content if max(loaded.size) < SKETCH_SIDE else digest_of_array(sketch)
+        sample.digest = digest_of_array(pixels) if side else sample.content
+        sample.is_plain = not self.lenient and _is_plain(loaded)
+        return pixels
+
+    def _take_form_of(self, pixels: np.ndarray) -> None:
+        self.shape, self.dtype, self._sample_bytes = pixels.shape, pixels.dtype.str, pixels.nbytes
+        needed, room = len(self.samples) * pixels.nbytes, shutil.disk_usage(self.path).free
+        if needed > room:
+            raise UserError(
+                f"{self.name}: decoded it takes {needed / 1e9:,.1f} GB, and the cache's disk has "
+                f"{room / 1e9:,.1f} GB free; lower side or volume_shape, or set CBM_CACHE to a larger disk"
+            )
+
+
+def _is_plain(picture: Image.Image) -> bool:
+    """Say whether it has a few colours only, or is black and white but for the noise of JPEG."""
+    some = picture.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.NEAREST)
+    greys = some.convert("L").histogram()
+    return bool(some.getcolors(8)) or (sum(greys[24:-24]) < 0.03 * sum(greys) and any(greys[-24:]))
+
+
+def map_in_order(
+    work: Callable[[Job], Result], jobs: Sequence[Job], label: str, one_by_one: bool = False
+) -> Iterator[Result]:
+    """Yield `work(job)` for each job.
+
+    Threads do the work, since the decoders let go of the interpreter. Unlike processes, they need not
+    import torch again, and cannot outlive a command that is killed.
     """
+    # The readers silence Pillow's warnings, and threads would restore each other's filters wrongly.
+    with progress_bar(len(jobs), label, "files") as bar, warnings.catch_warnings(action="ignore"):
+        quickest = float("inf")
+        for job in jobs[:_TRIAL_JOBS]:
+            started = time.thread_time()
+            result = work(job)
+            quickest = min(quickest, time.thread_time() - started)
+            bar.update()
+            yield result
 
-    def stop_at(problems: list[str]) -> None:
-        refuse(name, problems, listing.warnings)
-
-    check_class_count(name, len(listing.classes))
-    file = PixelFile(path, listing, name, as_distributed)
-    listed = file.decode_all()
-    stop_at(listing.problems + _unreadable(listing, listed, skip_unreadable))
-    samples = kept(listed)
-    stop_at(_classes_without_training(listing, listed))
-
-    # Copies are found, and a split is drawn, by the decoded pixels. So these need a first scale.
-    levels = common_levels(sample.inspection.span for sample in samples if sample.split in ("train", ""))
-    file.rescale(samples, levels)
-    geometry = _usual_geometry(samples)
-    if not as_distributed:
-        stop_at(soundness.ruined_by_decoding(samples, levels) + _unlike_scans(listing, samples, geometry))
-
-    soundness.find_copies(samples)
-    _name_groups(samples)
-    split_drawn = not any(sample.split for sample in samples)
-    if split_drawn:
-        _draw_test_set(samples, listing.test_share)
-
-    if not as_distributed:
-        _leave_out_leaks(samples, "scans" if listing.volume_form else "pictures")
-        stop_at(soundness.too_little_remains(samples) or _classes_without_training(listing, listed))
-        levels = common_levels(sample.inspection.span for sample in _never_scored(kept(samples)))
-        file.rescale(kept(samples), levels)
-        for sample in kept(samples):
-            sample.fault = scale_fault(sample.inspection.span, levels)
-        stop_at(_unreadable(listing, listed, skip_unreadable))
-        samples = kept(samples)
-    if not any(sample.split == "test" for sample in samples):
-        stop_at(["nothing is left for a test set; each class needs two different samples or subjects"])
-
-    file.keep_only(samples)
-    if form := listing.volume_form:
-        reading = {"kind": "volumes", **form._asdict(), "geometry": geometry}
-    else:
-        reading = {"kind": "images", "side": file.shape[0], "levels": levels, "lenient": as_distributed}
-    content = sorted((sample.split, sample.item.label, sample.digest, sample.group) for sample in samples)
-    return {
-        "fingerprint": digest_of([len(listing.classes), content]),
-        "classes": listing.classes,
-        "class_names": listing.class_names or listing.classes,
-        "shape": file.shape,
-        "dtype": file.dtype,
-        "reading": reading,
-        "split_drawn": split_drawn,
-        "warnings": _warnings(listing, listed, levels),
-        "left_out": soundness.count_left_out(listed) | listing.left_out,
-        "differences": [] if as_distributed else listing.differences + soundness.differences(listed, levels),
-        "names": [sample.name for sample in samples],
-        "labels": [sample.item.label for sample in samples],
-        "splits": [sample.split for sample in samples],
-        "digests": [sample.digest for sample in samples],
-        "groups": [sample.group for sample in samples],
-    }
-
-
-def _unreadable(listing: Listing, samples: list[Sample], skip_unreadable: bool) -> list[str]:
-    faults = listing.dropped + faults_of(samples)
-    if not kept(samples):  # Skipping would leave nothing.
-        return faults
-    return unless_skipped(faults, skip_unreadable)
-
-
-def _classes_without_training(listing: Listing, samples: list[Sample]) -> list[str]:
-    training = [sample for sample in samples if sample.split in ("train", "")]
-    trained = {sample.item.label for sample in kept(training)}
-    lost = {sample.item.label: sample for sample in training if sample.item.label not in trained}
-    return [
-        f"class '{listing.classes[label]}' has no training sample left, as its own are "
-        f"{sample.left_out_as or 'unreadable'}; add others, or remove the class"
-        for label, sample in lost.items()
-    ]
-
-
-def _usual_geometry(samples: list[Sample]) -> Geometry | None:
-    training = [sample for sample in samples if sample.split in ("train", "")]
-    geometries = [sample.inspection.geometry for sample in training if sample.inspection.geometry]
-    return usual_geometry(geometries) if geometries else None
-
-
-def _unlike_scans(listing: Listing, samples: list[Sample], usual: Geometry | None) -> list[str]:
-    if usual is None or listing.volume_form is None:
-        return []
-    geometries = {sample.name: sample.inspection.geometry for sample in samples if sample.inspection.geometry}
-    return unlike_scans(geometries, usual, listing.volume_form)
-
-
-def _name_groups(samples: list[Sample]) -> None:
-    """A group is a subject, or else the copies of one picture."""
-    digests_of = defaultdict(list)
-    for sample in samples:
-        if sample.item.subject:
-            digests_of[sample.item.subject].append(sample.digest)
-    # A subject is named after its content, so that renaming it does not move it to another split.
-    group_of = {subject: min(digests) for subject, digests in digests_of.items()}
-    for sample in samples:
-        sample.group = group_of.get(sample.item.subject, sample.original)
-
-
-def _draw_test_set(samples: list[Sample], share: float) -> None:
-    labels, groups = [sample.item.label for sample in samples], [sample.group for sample in samples]
-    for sample, is_held in zip(samples, held_out(labels, groups, share, "test"), strict=True):
-        sample.split = "test" if is_held else "train"
-
-
-def _leave_out_leaks(samples: list[Sample], noun: str) -> None:
-    soundness.leave_out_copies(samples, noun)
-
-    validation = [sample for sample in samples if sample.split == "validation"]
-    remaining = kept(validation)
-    if {sample.item.label for sample in remaining} != {sample.item.label for sample in validation}:
-        for sample in remaining:
-            sample.left_out_as = f"other validation {noun}, too few to choose on"
-
-    # Validation is held out of training by group, so a picture may stay in one group only.
-    if not kept(validation):
-        training = [sample for sample in kept(samples) if sample.split == "train"]
-        group_of: dict[str, str] = {}
-        for sample in sorted(training, key=lambda sample: sample.group):
-            if group_of.setdefault(sample.original, sample.group) != sample.group:
-                sample.left_out_as = f"training copies of another subject's {noun}"
-
-
-def _never_scored(samples: list[Sample]) -> list[Sample]:
-    """Return the training samples, without those that serve for validation where the set has none."""
-    training = [sample for sample in samples if sample.split == "train"]
-    if any(sample.split == "validation" for sample in samples):
-        return training
-    labels, groups = [sample.item.label for sample in training], [sample.group for sample in training]
-    held = held_for_validation(labels, groups)
-    return [sample for sample, is_held in zip(training, held, strict=True) if not is_held]
-
-
-def _warnings(listing: Listing, listed: list[Sample], levels: Levels) -> list[str]:
-    samples = kept(listed)
-    return [
-        *listing.warnings,
-        *(f"skipped {fault}" for fault in listing.dropped + faults_of(listed)),
-        *scale_notes(levels),
-        *counted_notes({sample.name: sample.inspection for sample in samples}),
-        *soundness.flattened_pictures(samples, levels),
-        *soundness.copies_in_training(samples),
-        *_in_two_classes(samples, listing.classes),
-        *soundness.repeats_within_splits(samples),
-    ]
-
-
-def _in_two_classes(samples: list[Sample], classes: list[str]) -> list[str]:
-    names_by_label: dict[str, dict[int, str]] = defaultdict(dict)
-    for sample in samples:
-        names_by_label[sample.digest][sample.item.label] = sample.name
-    contradicting = [names for names in names_by_label.values() if len(names) > 1]
-    if not contradicting:
-        return []
-    example = " and ".join(f"{name} ('{classes[label]}')" for label, name in contradicting[0].items())
-    return [f"{len(contradicting):,} picture(s) appear in more than one class, such as {example}"]
+        rest = jobs[_TRIAL_JOBS:]
+        if one_by_one or quickest < _WORTH_A_THREAD_SECONDS:  # Over tiny files, threads only take turns.
+            results = map(work, rest)
+        else:
+            threads = Parallel(min(cpu_count(), _MOST_THREADS), backend="threading", return_as="generator")
+            results = threads(delayed(work)(job) for job in rest)
+        for result in results:
+            bar.update()
+            yield result

@@ -34,10 +34,8 @@ def fetch(archive: Archive, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f".{path.name}.lock"):
             if not _is_whole(archive, path):
-                if path.exists():
-                    say(f"{path.name} is incomplete; fetching it again")
-                else:
-                    say(f"Downloading {archive.url}")
+                again = f"{path.name} is incomplete; fetching it again"
+                say(again if path.exists() else f"Downloading {archive.url}")
                 _download(archive, path.with_name(f"{path.name}.partial")).replace(path)
     except (OSError, HTTPError) as error:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -90,9 +88,6 @@ def install(archives: tuple[Archive, ...], target: Path) -> None:
                 return
             for leftover in folder.glob(f".{target.name}.unpacking*"):
                 shutil.rmtree(leftover)
-            for archive in archives:
-                for leftover in folder.glob(f"{archive.path_in(folder).name}.*.partial"):
-                    leftover.unlink()
             paths = [fetch(archive, folder) for archive in archives]
             with tempfile.TemporaryDirectory(prefix=f".{target.name}.unpacking", dir=folder) as staging:
                 for path in paths:

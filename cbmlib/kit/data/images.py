@@ -1,5 +1,6 @@
 """Reading any common image file as upright 8-bit RGB."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,8 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from cbmlib.kit.data.depth import deep_values, raw_mode, to_eight_bits
 from cbmlib.kit.data.inspection import Inspection
+from cbmlib.kit.data.scale import FULL_RANGE, black_and_white, span_of
 
 _SUFFIXES = {
     "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
@@ -24,7 +25,7 @@ _SUFFIXES = {
     "AVIF": ".avif",
     "JPEG2000": ".jp2 .j2k",
 }
-EXTENSIONS = frozenset(" ".join(_SUFFIXES.values()).split())
+IMAGE_SUFFIXES = tuple(" ".join(_SUFFIXES.values()).split())
 MAX_PIXELS = 80_000_000
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
 # What makes a picture upright, by its EXIF orientation.
@@ -41,12 +42,11 @@ _TURNS = {
 _GREY_STEPS = {"L;2": 85, "L;4": 17}
 _WHITE_IS_ZERO = 0  # a value of TIFF's photometric tag
 _FAINT = 8  # grey levels
+# Pillow keeps the upper byte of 16-bit colour. Told the other byte order, it gives the lower one.
+_OTHER_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
 
 ANIMATED = "are animations, of which the first frame is used"
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in EXTENSIONS
+BLANK = "are blank once their transparent parts are white"
 
 
 def open_image(file: Path | BinaryIO, inspection: Inspection | None = None) -> Image.Image:
@@ -59,7 +59,7 @@ def open_image(file: Path | BinaryIO, inspection: Inspection | None = None) -> I
 def from_image(image: Image.Image, inspection: Inspection) -> Image.Image:
     """Read an image that Pillow holds as a file of it would be read."""
     file = getattr(image, "filename", "")
-    if file and raw_mode(image) and image.tell() == 0:  # Not loaded yet, so all its bits can still be had.
+    if file and _raw_mode(image) and image.tell() == 0:  # Not loaded yet, so all its bits can still be had.
         return open_image(Path(file), inspection)
     with _plain_errors():
         return _decode(image, inspection, None)
@@ -73,12 +73,12 @@ def from_array(values: np.ndarray, inspection: Inspection) -> Image.Image:
     if values.dtype == np.uint8:
         image = Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
     else:
-        image = to_eight_bits(values, None, inspection)
+        image = _to_eight_bits(values, None, inspection)
     return _on_white(image, inspection)
 
 
-def read_square(file: Path | BinaryIO, side: int, inspection: Inspection | None = None) -> np.ndarray:
-    return to_square(open_image(file, inspection), side)
+def read_square(file: Path | BinaryIO, side: int) -> np.ndarray:
+    return to_square(open_image(file), side)
 
 
 def to_square(image: Image.Image, side: int) -> np.ndarray:
@@ -107,13 +107,13 @@ def _decode(
     if stored.width * stored.height > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)
     _check_pages(stored, inspection)
-    step = _GREY_STEPS.get(raw_mode(stored))
+    step = _GREY_STEPS.get(_raw_mode(stored))
     if step and stored.info.get("transparency", 255) * step <= 255:
         stored.info["transparency"] *= step
 
-    image, values = stored, deep_values(stored, reopen)
+    image, values = stored, _deep_values(stored, reopen)
     if values is not None:
-        image = to_eight_bits(values, stored.info.get("transparency"), inspection)
+        image = _to_eight_bits(values, stored.info.get("transparency"), inspection)
         # Pillow follows this tag only up to 8 bits.
         if getattr(stored, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
             image = ImageOps.invert(image)
@@ -168,8 +168,74 @@ def _on_white(image: Image.Image, inspection: Inspection) -> Image.Image:
     is_drawn_in_alpha = np.ptp(np.asarray(layer.getchannel("A"))) > _FAINT
     if is_drawn_in_alpha and np.asarray(flat).min() > 255 - _FAINT:
         inspection.loses_content(
-            note="are blank once their transparent parts are white",
+            note=BLANK,
             fault="it is white on a transparent ground, and so blank once that ground is white; "
             "save it on a dark ground",
         )
     return flat
+
+
+def _raw_mode(image: Image.Image) -> str:
+    """Return how the file lays out its pixels, which Pillow forgets once it has loaded them."""
+    tiles = getattr(image, "tile", None)
+    if not tiles:
+        return ""
+    arguments = tiles[0].args
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _deep_values(image: Image.Image, reopen: Callable[[], Image.Image] | None) -> np.ndarray | None:
+    """Return the (height, width, channels) values of an image not yet loaded; None if it has 8 bits."""
+    if image.mode.startswith("I") or image.mode == "F":
+        return np.asarray(image)[..., None]
+    bands, _, order = _raw_mode(image).partition(";")
+    if reopen is None or order not in _OTHER_ORDER or bands not in ("RGB", "RGBA", "RGBX", "LA"):
+        return None
+    upper = np.asarray(image).astype(np.uint16)
+    if bands == "LA":  # Grey with alpha has no other order, but its four bytes can be read as RGBA.
+        lower = _read_as(reopen(), "RGBA")[..., [1, 1, 1, 3]]
+    else:
+        lower = _read_as(reopen(), f"{bands};{_OTHER_ORDER[order]}")
+    values: np.ndarray = 256 * upper + lower
+    return values
+
+
+def _read_as(image: Any, layout: str) -> np.ndarray:
+    with image:
+        image.tile = [
+            tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout)
+            for tile in image.tile
+        ]
+        return np.asarray(image)
+
+
+def _to_eight_bits(values: np.ndarray, transparent: Any, inspection: Inspection) -> Image.Image:
+    """Scale (height, width, 1, 3 or 4) values. `transparent` is the one value that is not to be seen."""
+    colours, alpha = values[..., :3], _alpha(values, transparent)
+    seen = colours if alpha is None else colours[alpha > 0]
+    if not np.isfinite(seen).all():
+        raise ValueError("it has pixels that are NaN or infinite; set them to the background value")
+    if not seen.size:
+        return Image.new("RGB", (values.shape[1], values.shape[0]), "white")
+
+    inspection.span = span_of(seen)
+    black, white = black_and_white(inspection.span, inspection.levels)
+    if colours.shape[-1] == 3 and [black, white] == FULL_RANGE["integer"]:
+        pixels = colours // 256  # As Pillow does.
+    else:
+        pixels = np.rint((colours.astype(np.float64) - black) * (255 / (white - black)))
+    pixels = np.nan_to_num(pixels).clip(0, 255).astype(np.uint8)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    if alpha is not None:
+        image.putalpha(Image.fromarray(alpha.astype(np.uint8)))
+    return image
+
+
+def _alpha(values: np.ndarray, transparent: Any) -> np.ndarray | None:
+    """Return how opaque each pixel is, from 0 to 255."""
+    if values.shape[-1] != 4:
+        return None if transparent is None else 255 * (values != transparent).any(-1)
+    alpha: np.ndarray = values[..., 3]
+    if values.dtype.kind == "f" and alpha.max() <= 1:
+        return np.asarray(255 * alpha.clip(0))
+    return alpha.clip(0) if alpha.max() <= 255 else alpha // 256

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from cbmlib.kit.data.finding import find_samples, subfolders
 from cbmlib.kit.data.folders import class_folders
-from cbmlib.kit.data.images import is_image, read_square, to_square
+from cbmlib.kit.data.images import IMAGE_SUFFIXES, from_array, open_image
 from cbmlib.kit.data.source import Item, Listing, Source, stamp_of
-from cbmlib.kit.data.walking import files_below, subfolders
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.text import read_text
 
 _CIFAR_BYTES = 3 * 32 * 32
+_DISTRIBUTED = "the distributed files"
 
 
 class _ArrayUnpickler(pickle.Unpickler):
@@ -44,26 +44,19 @@ def cifar(root: Path, side: int, encoding: str | None = None) -> Source | None:
         return None
     stems = ["train", "test"] if fine else [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]
     files = [root / f"{stem}{suffix}" for stem in stems]
-    if fine:
-        meta = root / ("fine_label_names.txt" if suffix else "meta")
-    else:
-        meta = root / ("batches.meta.txt" if suffix else "batches.meta")
+    metas = ("meta", "fine_label_names.txt") if fine else ("batches.meta", "batches.meta.txt")
+    meta, key = root / metas[bool(suffix)], "fine_label_names" if fine else "label_names"
 
     def read() -> Listing:
         path = meta
         try:
-            if suffix:
-                classes = read_text(meta, encoding).split()
-            else:
-                classes = [
-                    _text(name) for name in _unpickle(meta)["fine_label_names" if fine else "label_names"]
-                ]
-            listing = Listing(classes, [])
+            classes = read_text(meta, encoding).split() if suffix else list(map(_text, _unpickle(meta)[key]))
+            listing = Listing(classes, form=side, split_source=_DISTRIBUTED)
             for path in filter(Path.exists, files):
                 split = "test" if path == files[-1] else "train"
                 pixels, labels = _cifar_batch(path, fine)
                 for row, (picture, label) in enumerate(zip(pixels, labels, strict=True)):
-                    load = partial(_cifar_image, picture, side)
+                    load = partial(from_array, picture.reshape(3, 32, 32).transpose(1, 2, 0))
                     listing.items.append(Item(f"{path.name}[{row}]", int(label), split, load))
         except (OSError, ValueError, KeyError, EOFError, pickle.UnpicklingError) as error:
             raise UserError(f"{path}: not a whole CIFAR file ({error}); unpack the archive again") from None
@@ -79,7 +72,7 @@ def tiny_imagenet(root: Path, side: int, encoding: str | None = None) -> Source:
     if (root / "val" / "images").is_dir():
         files = []
         for folder in subfolders(root / "train"):
-            files += [(path, folder.name, "train") for path in files_below(folder) if is_image(path)]
+            files += [(path, folder.name, "train") for path in find_samples(folder, IMAGE_SUFFIXES).samples]
         for name, code, *_ in _rows(annotations, "\t", encoding):
             files.append((root / "val" / "images" / name, code, "test"))
         source = _listed_files(root, files, side)
@@ -108,21 +101,14 @@ def food101(root: Path, side: int, encoding: str | None = None) -> Source | None
 
 def _listed_files(root: Path, files: list[tuple[Path, str, str]], side: int) -> Source:
     """Make a source of (path, class, split) triples."""
-    classes = sorted({name for _, name, split in files if split == "train"})
+    classes = sorted({name for _, name, _ in files})
     labels = {name: label for label, name in enumerate(classes)}
-    listing = Listing(classes, [])
-    for path, name, split in files:
-        shown = path.relative_to(root).as_posix()
-        if name in labels:
-            listing.items.append(
-                Item(shown, labels[name], split, partial(read_square, path, side), inspects=True)
-            )
-        else:
-            listing.problems.append(
-                f"{shown}: its class '{name}' is unknown in training; unpack the archive again"
-            )
-    stamp = listing.stamp((path for path, _, _ in files), root)
-    return Source(f"{root.resolve()} {side}", stamp, lambda: listing)
+    items = [
+        Item(path.relative_to(root).as_posix(), labels[name], split, partial(open_image, path))
+        for path, name, split in files
+    ]
+    listing = Listing(classes, items, form=side, split_source=_DISTRIBUTED)
+    return listing.source(root, (path for path, _, _ in files), root)
 
 
 def _rows(path: Path, separator: str, encoding: str | None) -> list[list[str]]:
@@ -142,10 +128,6 @@ def _cifar_batch(path: Path, fine: bool) -> tuple[np.ndarray, Any]:
         return rows[:, label_bytes:], rows[:, label_bytes - 1]
     batch = _unpickle(path)
     return batch["data"], batch["fine_labels" if fine else "labels"]
-
-
-def _cifar_image(pixels: np.ndarray, side: int) -> np.ndarray:
-    return to_square(Image.fromarray(pixels.reshape(3, 32, 32).transpose(1, 2, 0)), side)
 
 
 def _unpickle(path: Path) -> dict[str, Any]:

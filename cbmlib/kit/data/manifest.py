@@ -1,203 +1,207 @@
 """A CSV that lists pictures or scans: path and label, and optionally subject and split."""
 
+import os
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter
 from functools import partial
+from itertools import groupby
 from pathlib import Path
-
-import numpy as np
 
 from cbmlib.kit.data import cells
 from cbmlib.kit.data.cells import canonical
 from cbmlib.kit.data.classes import controls_first
-from cbmlib.kit.data.columns import Manifest, Row, first_paths, read_manifest, was_always_a_subject
-from cbmlib.kit.data.geometry import VolumeForm
-from cbmlib.kit.data.images import EXTENSIONS, read_square
-from cbmlib.kit.data.locating import files_by_name, find_listed, folders_near
-from cbmlib.kit.data.source import Item, Listing, Source, check_class_count, folded, split_named
-from cbmlib.kit.data.subjects import (
-    NO_SUBJECTS,
-    repeats_like_an_identifier,
-    subjects_in_paths,
-    subjects_in_two_splits,
-)
+from cbmlib.kit.data.columns import Manifest, Row, first_paths, read_manifest
+from cbmlib.kit.data.finding import find_listed, located
+from cbmlib.kit.data.images import IMAGE_SUFFIXES, open_image
+from cbmlib.kit.data.inspection import VolumeForm
+from cbmlib.kit.data.names import NONE, folded, some_of, split_named, words_in
+from cbmlib.kit.data.source import Item, Listing, Source, check_class_count
 from cbmlib.kit.data.volumes import VOLUME_SUFFIXES, read_volume
-from cbmlib.kit.support.errors import UserError
+from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.settings import Resources
 
-Loader = Callable[[Path], Callable[..., np.ndarray]]  # gives the `load` of a file's item
+Rows = dict[int, Row]  # by their line in the file
 
-_IMAGE_SUFFIXES = tuple(sorted(EXTENSIONS))
-
-
-def scan_manifest(path: Path, form: VolumeForm, resources: Resources) -> Source:
-    """List the scans in the CSV at `path`. Problems are collected, each with its row."""
-
-    def loader(file: Path) -> Callable[..., np.ndarray]:
-        return partial(read_volume, file, form.shape, form.fit, spacing=form.spacing)
-
-    listing = Listing([], [], volume_form=form)
-    files = _fill(listing, path, resources, loader)
-    if not resources.subject_column and not any(item.subject for item in listing.items):
-        listing.warnings.append("no subject column: each scan counts as a subject of its own")
-    return Source(f"{path.resolve()} {form}", listing.stamp(files, path.parent.resolve()), lambda: listing)
+_SPLIT_HINTS = {"split", "fold", "kfold", "set", "subset", "partition", "holdout", "heldout", "held", "eval"}
+_YES = {"1", "true", "yes", "y", "x"}
 
 
-def image_manifest(path: Path, side: int, resources: Resources) -> Source:
-    """List the pictures in the CSV at `path`, with the classes in the order that folders would give."""
-    listing = Listing([], [])
-    files = _fill(listing, path, resources, lambda file: partial(read_square, file, side))
-    return Source(f"{path.resolve()} {side}", listing.stamp(files, path.parent.resolve()), lambda: listing)
+def csv_source(path: Path, form: int | VolumeForm, resources: Resources) -> Source:
+    """List the pictures or scans in the CSV at `path`. Problems are collected, each with its row."""
+    listing = Listing(form=form)
+    manifest = read_manifest(path, resources, listing.warnings)
+    splits = _splits(path, manifest, resources, listing)
+    rows = _usable_rows(manifest.rows, splits, listing)
+    labels = _labels(path, rows, splits, listing)
+    if column := manifest.names.get("subject"):
+        listing.subject_source = f"the column '{column}'"
+        listing.problems += cells.retyped({number: row["subject"] for number, row in rows.items()}, "subject")
+    listing.columns = {name: [cell[number] for number in rows] for name, cell in manifest.unused.items()}
+
+    first_row: dict[Path, int] = {}
+    base = located(path.parent, resources.image_folder or "")
+    for number, file in _files(path, base, rows, splits, isinstance(form, VolumeForm)).items():
+        typed, subject = rows[number]["path"], canonical(rows[number].get("subject", ""))
+        if (earlier := first_row.setdefault(file.resolve(), number)) != number:
+            listing.problems.append(f"row {number}: {typed} is in row {earlier} too; keep one")
+        load = partial(read_volume, file, form) if isinstance(form, VolumeForm) else partial(open_image, file)
+        name = f"row {number}, {typed}"
+        listing.items.append(Item(name, labels[number], splits[number], load, typed, subject))
+    listing.settle_splits()
+    return listing.source(path, first_row, path.parent.resolve())
 
 
 def lists_scans(path: Path) -> bool:
     """Say whether the first rows name scans rather than pictures. The CSV's faults are told later."""
     try:
         names = first_paths(path)
+        scans = sum(name.lower().endswith(VOLUME_SUFFIXES) for name in names)
+        pictures = sum(name.lower().endswith(IMAGE_SUFFIXES) for name in names)
+        if scans or pictures:
+            return scans >= pictures
+        return any(find_listed(path.parent, names, VOLUME_SUFFIXES))
     except UserError:
         return False
-    scans = sum(name.lower().endswith(VOLUME_SUFFIXES) for name in names)
-    pictures = sum(name.lower().endswith(_IMAGE_SUFFIXES) for name in names)
-    if scans or pictures:
-        return scans >= pictures
-    nearby_scans = files_by_name(folders_near(path.parent), VOLUME_SUFFIXES)
-    return any(Path(name).name in nearby_scans for name in names)
 
 
-def _fill(listing: Listing, path: Path, resources: Resources, loader: Loader) -> list[Path]:
-    """Fill `listing` from the CSV, and return the files that it lists."""
-    manifest = read_manifest(path, resources, listing.warnings)
-    rows = _usable_rows(manifest.rows, listing)
-    given_splits = {number: _split_of(row) for number, row in rows.items()}
-    splits = _with_a_test_split(given_splits)
-    labels = _labels(path, rows, splits, listing)
-    subjects = _subjects(manifest, rows, splits, resources, listing)
+def _splits(path: Path, manifest: Manifest, resources: Resources, listing: Listing) -> dict[int, str]:
+    """Return each row's split, from its column or else from its folders; "" where none is given."""
+    rows, column = manifest.rows, manifest.names.get("split")
+    if column:
+        values = {number: canonical(row["split"]) for number, row in rows.items()}
+        listing.split_source = f"the column '{column}'"
+        chosen = canonical((resources.split_column or "").partition(":")[2])
+        splits = {number: split_named(row["split"]) for number, row in rows.items()}
+        if not chosen and "train" in splits.values() and (all(splits.values()) or not resources.split_column):
+            return splits
+        if not resources.split_column:
+            raise _split_question(path, column, list(values.values()))
+        if chosen and chosen not in values.values():
+            raise unknown("value", chosen, set(values.values()), f"{path}: split_column")
+        test = chosen or _test_value(column, list(values.values()))
+        listing.split_source += f", where '{test}' marks the test set"
+        return {n: "test" if value == test else splits[n] or "train" for n, value in values.items()}
+    if resources.split_column:  # It says that there is none.
+        return dict.fromkeys(rows, "")
 
-    typed = {number: row["path"] for number, row in rows.items()}
-    suffixes = VOLUME_SUFFIXES if listing.volume_form else _IMAGE_SUFFIXES
-    files = find_listed(path, typed, given_splits, suffixes, resources.image_folder)
-    first_row: dict[Path, int] = {}
-    for number, file in files.items():
-        earlier = first_row.setdefault(file.resolve(), number)
-        if earlier != number:
-            listing.problems.append(f"row {number}: {typed[number]} is in row {earlier} too; keep one")
-        name = f"row {number}, {typed[number]}"
-        listing.items.append(
-            Item(name, labels[number], splits[number], loader(file), subjects[number], inspects=True)
-        )
-    return list(first_row)
+    folders = {number: re.split(r"[/\\]", row["path"])[:-1] for number, row in rows.items()}
+    shared = len(os.path.commonprefix(list(folders.values())))
+    splits = {n: next(filter(None, map(split_named, way[shared:])), "") for n, way in folders.items()}
+    if all(splits.values()) and {"train"} < set(splits.values()):
+        listing.split_source = "the folders in the paths"
+        return splits
+    labels = [canonical(row["label"]) for row in rows.values()]
+    for name, cell_of in manifest.unused.items():
+        if _may_be_a_split(name, some := list(map(canonical, cell_of.values())), labels):
+            raise _split_question(path, name, some)
+    return dict.fromkeys(rows, "")
 
 
-def _split_of(row: Row) -> str:
-    return split_named(row.get("split", "")) or ""
+def _may_be_a_split(column: str, values: list[str], labels: list[str]) -> bool:
+    """Say whether a few values divide the rows across the labels as a split does, and unlike chance."""
+    counts, sizes, pairs = Counter(values), Counter(labels), Counter(zip(values, labels, strict=True))
+    if not 2 <= len(counts) <= 10 or len(pairs) < len(counts) + len(sizes):
+        return False
+    words = set(words_in(column))
+    is_a_flag = split_named(column) and (len(words) == 1 or words & {"is", "in", "for"})
+    if is_a_flag or words & _SPLIT_HINTS or any(map(split_named, counts)):
+        return True
+    if len(counts) > 3 or len(values) < 20 or len(pairs) < 0.9 * len(counts) * len(sizes):
+        return False
+    by_label = sorted(zip(labels, values, strict=True), key=lambda pair: pair[0])
+    stands_in_blocks = len(list(groupby(by_label))) == len(pairs)
+    # A split is lopsided, has a round share, and gives each label just that share.
+    shares = {value: count / len(values) for value, count in counts.items()}
+    is_even = all(abs(count - shares[value] * sizes[label]) < 1 for (value, label), count in pairs.items())
+    is_round = any(abs(max(counts.values()) - part / 100 * len(values)) < 1 for part in range(70, 95, 5))
+    return stands_in_blocks or (is_even and is_round)
 
 
-def _usable_rows(rows: dict[int, Row], listing: Listing) -> dict[int, Row]:
-    no_label = cells.missing_labels(row["label"] for row in rows.values() if _split_of(row) in ("train", ""))
+def _test_value(column: str, values: list[str]) -> str:
+    """Return the value that says yes in `is_test` or no in `is_train`, or else the rarest."""
+    counts, named = Counter(values), split_named(column)
+    flagged = [value for value in counts if named and (value in _YES) != (named == "train")]
+    meant = [value for value in counts if split_named(value) == "test"] or flagged
+    unnamed = [value for value in counts if not split_named(value)]
+    return min(sorted(meant or unnamed or counts, reverse=True), key=counts.__getitem__)
+
+
+def _split_question(path: Path, column: str, values: list[str]) -> UserError:
+    counts = some_of(f"{count:,} '{value}'" for value, count in Counter(values).items())
+    return UserError(
+        f"{path}: the column '{column}' divides the rows as a split may ({counts}). Say which is right:\n"
+        f'  it is one, and this marks the test set: SET="split_column={column}:{_test_value(column, values)}"\n'
+        f'  it is none, and a test set is to be drawn: SET="split_column={NONE}"'
+    )
+
+
+def _usable_rows(rows: Rows, splits: dict[int, str], listing: Listing) -> Rows:
+    no_label = cells.missing_labels(row["label"] for n, row in rows.items() if splits[n] in ("train", ""))
     # Competitions hand out a test split with no label at all.
-    for split in ("test", "validation"):
-        held = {number for number, row in rows.items() if _split_of(row) == split}
-        if held and all(folded(rows[number]["label"]) in no_label for number in held):
-            listing.warnings.append(f"the {len(held):,} {split} rows have no labels and are ignored")
-            rows = {number: row for number, row in rows.items() if number not in held}
-
+    labelled = {"train", "", *(splits[n] for n, row in rows.items() if folded(row["label"]) not in no_label)}
     usable = {}
     for number, row in rows.items():
-        if fault := _row_fault(row, no_label):
+        if splits[number] not in labelled:
+            listing.left_out[f"row {number}, {row['path']}"] = f"{splits[number]} rows without labels"
+        elif fault := _row_fault(row, splits[number], no_label):
             listing.problems.append(f"row {number}: {fault}")
         else:
             usable[number] = row
     return usable
 
 
-def _row_fault(row: Row, no_label: frozenset[str]) -> str:
-    for column, cell in row.items():
-        if not cell:
-            return f"its {column} is empty; fill it in or remove the row"
-        if folded(cell) in (no_label if column == "label" else cells.MISSING):
-            return f"its {column} is missing ({cell}); give it another, or remove the row"
-    if "split" in row and not _split_of(row):
+def _row_fault(row: Row, split: str, no_label: frozenset[str]) -> str:
+    if "split" in row and not split:
         return f"unknown split '{row['split']}'; use train, validation or test"
+    for column, cell in row.items():
+        if column != "split" and folded(cell) in (no_label if column == "label" else cells.MISSING):
+            return (
+                f"its {column} is {f'missing ({cell})' if cell else 'empty'}; fill it in, or remove the row"
+            )
     return ""
 
 
-def _with_a_test_split(splits: dict[int, str]) -> dict[int, str]:
-    """Where there is none, validation serves as the test set. With neither, one is to be drawn."""
-    if "test" in splits.values():
-        return splits
-    if "validation" in splits.values():
-        return {number: "test" if split == "validation" else split for number, split in splits.items()}
-    return dict.fromkeys(splits, "")
+def _files(csv: Path, base: Path, rows: Rows, splits: dict[int, str], scans: bool) -> dict[int, Path]:
+    """Return the file of each row. One that is nowhere is returned as typed, to be named as missing."""
+    if not base.is_dir():
+        raise UserError(f"{base}: no such folder; image_folder starts where {csv.name} lies")
+    typed = [row["path"] for row in rows.values()]
+    matches = find_listed(base, typed, VOLUME_SUFFIXES if scans else IMAGE_SUFFIXES)
+    if typed and not any(matches):
+        raise UserError(
+            f"{csv}: none of its files, such as '{typed[0]}', is in {base} or below, with or without an "
+            'extension; name their folder with SET="image_folder=..."'
+        )
+    files, is_ambiguous = {}, any(len(some) > 1 for some in matches)
+    for number, text, some in zip(rows, typed, matches, strict=True):
+        if is_ambiguous:  # As with train_images/0.jpg and test_images/0.jpg.
+            split = splits[number] or split_named(csv.stem) or "train"
+            fitting = {"", split, "train" if split == "validation" else ""}  # It often lies with training.
+            ways = {file: Path(os.path.relpath(file.parent, base)).parts for file in some}
+            some = [file for file in some if fitting.issuperset(map(split_named, ways[file]))]
+        if len(some) > 1:
+            first, second = (os.path.relpath(file, csv.parent) for file in some[:2])
+            raise UserError(
+                f"{csv}, row {number}: '{text}' could be {first} or {second}; "
+                'name the folder with SET="image_folder=...", or write the whole path'
+            )
+        files[number] = some[0] if some else located(base, text)
+    return files
 
 
-def _labels(path: Path, rows: dict[int, Row], splits: dict[int, str], listing: Listing) -> dict[int, int]:
+def _labels(path: Path, rows: Rows, splits: dict[int, str], listing: Listing) -> dict[int, int]:
     """Name the listing's classes, and return each row's label."""
     typed = {number: row["label"] for number, row in rows.items()}
     spelling: dict[str, str] = {}
     for label in typed.values():
         spelling.setdefault(canonical(label), unicodedata.normalize("NFC", label))
     check_class_count(path, len(spelling))
-    ordered = controls_first(spelling) if listing.volume_form else sorted(spelling)
+    ordered = controls_first(spelling) if isinstance(listing.form, VolumeForm) else sorted(spelling)
     listing.classes = [name if name.isdigit() else spelling[name] for name in ordered]
 
     training = {number: label for number, label in typed.items() if splits[number] in ("train", "")}
-    trained = set(map(canonical, training.values()))
-    if len(ordered) < 2:
-        listing.problems.append("fewer than two classes; the label column needs at least two values")
-    listing.problems += cells.spelt_in_two_ways(training)
-    listing.problems += cells.not_one_class(typed)
+    listing.problems += cells.spelt_in_two_ways(training) + cells.not_one_class(typed)
     listing.problems += cells.retyped(typed, "label")
-    for number, label in typed.items():
-        if canonical(label) not in trained:
-            listing.problems.append(f"row {number}: label '{label}' is unknown in training; correct it")
     label_of = {name: label for label, name in enumerate(ordered)}
     return {number: label_of[canonical(label)] for number, label in typed.items()}
-
-
-def _subjects(
-    manifest: Manifest, rows: dict[int, Row], splits: dict[int, str], resources: Resources, listing: Listing
-) -> dict[int, str]:
-    """Return each row's subject, from its column or else from its path; "" where it has none."""
-    column = manifest.subject_column
-    if column:
-        typed = {number: row["subject"] for number, row in rows.items()}
-        listing.problems += cells.retyped(typed, "subject")
-        subjects = [canonical(subject) for subject in typed.values()]
-        if not was_always_a_subject(column):
-            listing.differences.append(f"rows with the same {column} stay in one split")
-    elif resources.subject_column:  # It says that there are none.
-        return dict.fromkeys(rows, "")
-    else:
-        subjects = subjects_in_paths([row["path"] for row in rows.values()])
-        if any(subjects):
-            listing.differences.append("files whose paths name one subject stay in one split")
-        if not all(subjects):
-            listing.problems += _possible_subject_columns(manifest, rows, splits)
-
-    names = [f"row {number}" for number in rows]
-    listing.problems += subjects_in_two_splits(subjects, list(splits.values()), names, from_paths=not column)
-    labels_of = defaultdict(set)
-    for subject, row in zip(subjects, rows.values(), strict=True):
-        labels_of[subject].add(canonical(row["label"]))
-    if mixed := [subject for subject, labels in labels_of.items() if subject and len(labels) > 1]:
-        listing.warnings.append(f"{len(mixed):,} subject(s) have more than one label, such as '{mixed[0]}'")
-    return dict(zip(rows, subjects, strict=True))
-
-
-def _possible_subject_columns(manifest: Manifest, rows: dict[int, Row], splits: dict[int, str]) -> list[str]:
-    problems = []
-    for column, cell_of in manifest.unused.items():
-        filled = [number for number in rows if folded(cell_of[number]) not in cells.MISSING]
-        values = [canonical(cell_of[number]) for number in filled]
-        labels = [canonical(rows[number]["label"]) for number in filled]
-        # Where all three splits are given, nothing is drawn, and only a value in two of them can leak.
-        placed = set(zip(values, (splits[number] for number in filled), strict=True))
-        is_kept_apart = "validation" in splits.values() and len(placed) == len(set(values))
-        if not is_kept_apart and repeats_like_an_identifier(column, values, labels):
-            problems.append(
-                f"the column '{column}' has {len(set(values)):,} values in {len(values):,} rows, as if "
-                f'it named subjects; keep the rows of each in one split with SET="subject_column={column}", '
-                f'or say that every row stands alone with SET="subject_column={NO_SUBJECTS}"'
-            )
-    return problems

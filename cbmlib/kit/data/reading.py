@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cbmlib.kit.data.geometry import Geometry, VolumeForm, orientation_fault, spacing_fault
-from cbmlib.kit.data.images import from_array, from_image, is_image, open_image, to_square
-from cbmlib.kit.data.inspection import Inspection
-from cbmlib.kit.data.scale import FEW_GREYS, is_flattened, scale_fault
-from cbmlib.kit.data.volumes import NO_SPACING, VOLUME_SUFFIXES, read_volume, standardise
+from cbmlib.kit.data.images import from_array, from_image, open_image, to_square
+from cbmlib.kit.data.inspection import Geometry, Inspection, VolumeForm
+from cbmlib.kit.data.scale import FLATTENED, is_flattened, scale_fault
+from cbmlib.kit.data.volumes import geometry_fault, read_volume, standardise
 from cbmlib.kit.support.errors import UserError
 
 # How a set was read, as `Dataset.reading` gives it and a kept model stores it:
@@ -49,34 +48,20 @@ def read_picture(sample: NewSample, reading: Reading, notes: list[str] | None = 
         if fault := scale_fault(inspection.span, levels):
             raise ValueError(fault)
     if is_flattened(inspection.span, levels):
-        inspection.notes.append(f"keep under {FEW_GREYS} grey levels on the training pictures' scale")
+        inspection.notes.append(FLATTENED)
     return picture
-
-
-def is_sample(path: Path, reading: Reading) -> bool:
-    """Say, by its name, whether `path` is a file of the kind that `reading` is for."""
-    if reading["kind"] == "volumes":
-        return path.name.lower().endswith(VOLUME_SUFFIXES)
-    return is_image(path)
 
 
 def _read_scan(sample: NewSample, reading: Reading, notes: list[str]) -> np.ndarray:
     form = VolumeForm(tuple(reading["shape"]), reading["fit"], reading.get("spacing"))
-    if isinstance(sample, (np.ndarray, Image.Image)):
-        voxels = np.asarray(sample)
-        _check_array(voxels, "volumes")
-        if form.spacing:
-            raise ValueError(NO_SPACING)
-        return standardise(voxels.reshape(voxels.shape[:3]), form.shape, form.fit)
-
     inspection = Inspection(notes=notes)
-    voxels = read_volume(sample, form.shape, form.fit, inspection, form.spacing)
-    if inspection.geometry and reading.get("geometry"):
-        usual = Geometry(*reading["geometry"])
-        if fault := orientation_fault(inspection.geometry, usual):
-            raise ValueError(fault)
-        if fault := spacing_fault(inspection.geometry, usual, form):
-            raise ValueError(f"{fault}; resample it to that")
+    if isinstance(sample, (np.ndarray, Image.Image)):
+        _check_array(np.asarray(sample), "volumes")
+        return standardise(np.asarray(sample), form, inspection)
+    voxels = read_volume(sample, form, inspection)
+    own, usual = inspection.geometry, reading.get("geometry")
+    if own and usual and (fault := geometry_fault(own, Geometry(*usual), form)):
+        raise ValueError(fault)
     return voxels
 
 

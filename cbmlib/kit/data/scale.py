@@ -9,7 +9,8 @@ import numpy as np
 Levels = dict[str, list[float]]  # black and white, for "integer" and for "float" pixels
 
 FULL_RANGE: Levels = {"integer": [0, 65535], "float": [0, 1]}
-FEW_GREYS = 16
+_FEW_GREYS = 16
+FLATTENED = f"keep under {_FEW_GREYS} grey levels on the training pictures' scale"
 _FEWEST_VALUES_TO_JUDGE = 16
 
 
@@ -73,7 +74,7 @@ def is_flattened(span: Span | None, levels: Levels) -> bool:
         return False
     black, white = black_and_white(span, levels)
     greys = 256 * (span.high - span.low) / (white - black)
-    return 0 < greys < FEW_GREYS
+    return 0 < greys < _FEW_GREYS
 
 
 def scale_fault(span: Span | None, levels: Levels) -> str:

@@ -1,26 +1,18 @@
 """A data set as it lies on disk, before decoding."""
 
 import os
-import re
-import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from cbmlib.kit.data.geometry import VolumeForm
-from cbmlib.kit.support.errors import UserError, raise_problems
+from cbmlib.kit.data.inspection import Inspection, VolumeForm
+from cbmlib.kit.support.errors import UserError
 
 MAX_CLASSES = 30_000
-_MOST_PROBLEMS_SHOWN = 100
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
-_SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
-}
 
 
 class MissingInput(UserError):
@@ -31,30 +23,43 @@ class Item(NamedTuple):
     name: str  # how messages and the recorded split refer to it
     label: int
     split: str  # "train", "validation", "test", or "" to be split by us
-    load: Callable[..., np.ndarray]  # channels last; raises ValueError or OSError
+    # Gives a picture at its own size, or a scan's voxels. It raises ValueError or OSError.
+    load: Callable[[Inspection], Image.Image | np.ndarray]
+    path: str = ""  # of its file within the set, which may name its subject
     subject: str = ""  # items of one subject stay in one split
-    inspects: bool = False  # `load` takes an Inspection
 
 
 @dataclass
 class Listing:
-    classes: list[str]
-    items: list[Item]
+    classes: list[str] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
     class_names: list[str] | None = None  # in words, where `classes` are codes
+    form: int | VolumeForm | None = None  # the side or the shape that is stored; detection stores nothing
+    test_share: float = 0.2
+    in_one_file: bool = False  # so its items are read one after another
+    split_source: str = ""  # each reads on from "from"
+    subject_source: str = ""
+    columns: dict[str, list[str]] = field(default_factory=dict)  # a CSV's other cells, for each item
     problems: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # problems that skip_unreadable waives
     warnings: list[str] = field(default_factory=list)
-    left_out: dict[str, int] = field(default_factory=dict)  # as in `Dataset`
-    differences: list[str] = field(default_factory=list)  # as in `Dataset`
-    test_share: float = 0.2
-    volume_form: VolumeForm | None = None  # None for pictures
-    in_one_file: bool = False  # so its items are read one after another
+    left_out: dict[str, str] = field(default_factory=dict)  # by name, why a file is no item
+    otherwise: "Listing | None" = None  # what to read if this one's test set is mostly its training set
 
-    def stamp(self, files: Iterable[Path], root: Path) -> list[object]:
-        """Return what changes whenever the listing or one of its files does."""
+    def source(self, location: Path, files: Iterable[Path], root: Path) -> "Source":
+        stamp = [stamp_of(files, root), self._told()]
+        return Source(f"{location.resolve()} {self.form}", stamp, lambda: self)
+
+    def _told(self) -> object:
         items = [(item.name, item.label, item.split, item.subject) for item in self.items]
-        told = [self.problems, self.dropped, self.warnings, self.left_out, self.differences]
-        return [stamp_of(files, root), items, self.classes, told, self.test_share]
+        return vars(self) | {"items": items, "otherwise": self.otherwise and self.otherwise._told()}
+
+    def settle_splits(self) -> None:
+        """Where there is no test split, validation serves as one. With neither, one is to be drawn."""
+        given = {item.split for item in self.items}
+        if "test" not in given:
+            used_as = {"train": "train", "validation": "test"} if "validation" in given else {}
+            self.items = [item._replace(split=used_as.get(item.split, "")) for item in self.items]
 
 
 class Source(NamedTuple):
@@ -66,24 +71,6 @@ class Source(NamedTuple):
 def check_class_count(where: object, count: int) -> None:
     if count > MAX_CLASSES:
         raise UserError(f"{where}: {count:,} classes are past the limit of {MAX_CLASSES:,}; check the labels")
-
-
-def unless_skipped(faults: list[str], skip_unreadable: bool) -> list[str]:
-    """Return the problems that unreadable files are, unless the user has chosen to go without them."""
-    if skip_unreadable:
-        return []
-    return [f"{fault} (or leave it out with skip_unreadable=true)" for fault in faults]
-
-
-def refuse(name: str, problems: list[str], warnings: list[str]) -> None:
-    """Raise the problems, if there are any, with the warnings that may explain them."""
-    try:
-        raise_problems(name, problems)
-    except UserError as error:
-        lines = str(error).split("\n  ")[: 1 + _MOST_PROBLEMS_SHOWN]
-        if len(problems) > _MOST_PROBLEMS_SHOWN:
-            lines.append(f"and {len(problems) - _MOST_PROBLEMS_SHOWN:,} more")
-        raise UserError("\n  ".join([*lines, *(f"warning: {warning}" for warning in warnings)])) from None
 
 
 def stamp_of(paths: Iterable[Path], root: Path) -> list[object]:
@@ -98,32 +85,3 @@ def stamp_of(paths: Iterable[Path], root: Path) -> list[object]:
         except OSError:
             stamps.append(name)
     return stamps
-
-
-def located(folder: Path, typed: str) -> Path:
-    """Return the path that a user typed, perhaps on Windows or macOS, as seen from `folder`."""
-    typed = typed.replace("\\", "/")
-    spellings = dict.fromkeys(
-        [unicodedata.normalize("NFC", typed), unicodedata.normalize("NFD", typed), typed]
-    )
-    candidates = [folder / os.path.expanduser(spelling) for spelling in spellings]
-    return next(filter(os.path.exists, candidates), candidates[0])
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.casefold() in _CLUTTER
-
-
-def folded(name: str) -> str:
-    """Return `name` without the differences that file systems and typists introduce."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
-
-
-def split_named(name: str) -> str | None:
-    """Return the split that `name` stands for: Train, valid, test_set, seg_test."""
-    words = re.split(r"[\s_-]+", folded(name))
-    core = " ".join(word for word in words if word not in ("set", "data", "images", "seg"))
-    for split, names in _SPLIT_NAMES.items():
-        if core in names:
-            return split
-    return None

@@ -2,15 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
+from cbmlib.kit.data.cells import MISSING, canonical
+from cbmlib.kit.data.decoding import Sample
+from cbmlib.kit.data.names import NONE, folded, some_of, split_named, words_in
+from cbmlib.kit.data.source import Listing
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Resources
 
-NO_SUBJECTS = "none"  # the value of subject_column which says that every sample stands alone
-
-_SUBJECT_IN_PATH = re.compile(
+# Conventions that leave no doubt, and are followed without a question.
+_CONVENTIONS = re.compile(
     r"""
       (?<![a-z0-9]) sub-[a-z]*\d[a-z0-9]* (?=[/_.]|$)                           # BIDS: sub-001
     | (?<![^/]) (sub-[a-z]+) (?=/(?:.*/)?\1_)                                   # BIDS: sub-ann/sub-ann_T1w
@@ -19,80 +23,156 @@ _SUBJECT_IN_PATH = re.compile(
     """,
     re.VERBOSE,
 )
-_IDENTIFYING_WORDS = "no nr num number code key patient subject person participant donor speaker animal"
-_DESCRIBING_WORDS = (
-    "age sex gender weight site siteid centre center hospital scanner camera source protocol modality "
-    "sequence view visit viscode session ses run date time year month day fold slice frame index "
-    "width height size shape resolution class label category type stage grade score version"
-)
-_DATE_OR_FRACTION = re.compile(r"-?\d*[.,]\d+|\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*")
-_CODE = re.compile(r"0\d+|(?=.*\d)(?=.*[a-z])\S+")
+_FOLDERS = ("(?:.*/)?(.+)/", "(?:.*/)?(.+)/.+/")  # the file's folder, and the one above
+_DATE = re.compile(r"(19|20)\d\d([-_./]?)[01]\d\2[0-3]\d(?!\d)|\d\d?[-./]\w{1,3}[-./](19|20)\d\d")
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
+_FEWEST_SUBJECTS = 6
 
 
-def finds_subjects_in_paths(resources: Resources) -> bool:
-    """Say whether to look for subjects in data that has no columns."""
-    column = resources.subject_column
-    if column and column.strip().lower() != NO_SUBJECTS:
-        raise UserError(f"subject_column={column} names a column, but the data is no CSV; remove the setting")
-    return not column
+class _Candidate(NamedTuple):
+    where: str  # such as "the column 'lesion'"
+    setting: str  # the one that makes it the subject
+    values: list[str]
+    units: Sequence[object]  # Samples that agree in this count as one.
+    column: str = ""
 
 
-def subjects_in_paths(paths: Sequence[str]) -> list[str]:
-    """Return the subject that each path names, as BIDS and ADNI do; "" where it names none."""
-    subjects = []
-    for path in paths:
-        matches = list(_SUBJECT_IN_PATH.finditer(path.replace("\\", "/").lower()))
-        subjects.append(matches[-1][0] if matches else "")
-    if len(set(subjects)) == 1:  # Then it is the name of a folder above them all.
-        return [""] * len(subjects)
-    return subjects
+def name_subjects(listing: Listing, resources: Resources) -> None:
+    """Give the items the subjects that a column, `subject_pattern` or a convention names."""
+    column, pattern = resources.subject_column, resources.subject_pattern
+    paths = [item.path.replace("\\", "/") for item in listing.items]
+    subjects, remedy = [item.subject for item in listing.items], "keep a subject in one split"
+    if column and folded(column) != NONE and not any(subjects):
+        raise UserError(
+            f"subject_column={column} names a column, but the data is no CSV; use subject_pattern"
+        )
+    if pattern and folded(pattern) != NONE:
+        subjects, listing.subject_source = _matches(pattern, paths), f"subject_pattern={pattern}"
+        if paths and not any(subjects):
+            raise UserError(f"subject_pattern={pattern} matches no path, such as '{paths[0]}'; correct it")
+    elif not (column or pattern or any(subjects)):
+        found = [[match[0] for match in _CONVENTIONS.finditer(path.lower())] for path in paths]
+        named = [some[-1] if some else "" for some in found]
+        if len(set(named)) > 1:  # One name alone is that of a folder above them all.
+            subjects, listing.subject_source = named, "the paths"
+            remedy += f', or say with SET="subject_pattern={NONE}" that these names are not subjects'
 
-
-def subjects_in_two_splits(
-    subjects: Sequence[str], splits: Sequence[str], names: Sequence[str], from_paths: bool
-) -> list[str]:
-    """Return a problem for each subject that is on two sides of the given split."""
+    listing.items = [item._replace(subject=s) for item, s in zip(listing.items, subjects, strict=True)]
     examples: dict[str, dict[str, str]] = defaultdict(dict)
-    for subject, split, name in zip(subjects, splits, names, strict=True):
-        if subject:
-            examples[subject].setdefault(split, name)
-    remedy = "keep a subject in one split"
-    if from_paths:
-        remedy += f', or say with SET="subject_column={NO_SUBJECTS}" that these names are not subjects'
-    problems = []
+    for item in listing.items:
+        examples[item.subject].setdefault(item.split, item.name)
     for subject, name_by_split in examples.items():
-        if len(name_by_split) > 1:
+        if subject and len(name_by_split) > 1:
             where = " and ".join(f"{split} ({name})" for split, name in name_by_split.items())
-            problems.append(f"subject '{subject}' is in {where}; {remedy}")
-    return problems
+            listing.problems.append(f"subject '{subject}' is in {where}; {remedy}")
 
 
-def repeats_like_an_identifier(column: str, values: Sequence[str], labels: Sequence[str]) -> bool:
-    """Say whether a column may name subjects. Its name or its values must suggest so."""
-    distinct = set(values)
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column)]
-    restates_the_label = len(set(zip(values, labels, strict=True))) == len(set(labels))
-    if len(distinct) < 3 or len(distinct) == len(values) or restates_the_label:
+def ask_about_subjects(listing: Listing, samples: list[Sample], resources: Resources) -> list[str]:
+    """Return a question if a column or a part of the paths repeats as the names of subjects do.
+
+    Where the given splits already keep its values apart, both readings agree, and it is followed.
+    """
+    samples = [sample for sample in samples if not sample.subject]
+    if resources.subject_column or resources.subject_pattern or not samples:
+        return []
+    questions, followed = [], None
+    for candidate in _candidates(listing, samples):
+        if not _repeats_like_subjects(candidate, samples):
+            continue
+        placed = {(value, s.split) for value, s in zip(candidate.values, samples, strict=True) if value}
+        values = sorted({value for value, _ in placed})
+        if samples[0].split and len(placed) == len(values):
+            followed = followed or candidate
+            continue
+        risk = "some are in two splits" if samples[0].split else "a drawn split would divide them"
+        questions.append(
+            f"{candidate.where} has {len(values):,} values that repeat ({some_of(values, 3)}), and {risk}. "
+            f'If they are subjects, such as people, SET="{candidate.setting}" holds each to one split. '
+            f'If every sample stands alone, SET="{candidate.setting.partition("=")[0]}={NONE}"'
+        )
+    if followed and not questions:
+        listing.subject_source = followed.where
+        for sample, value in zip(samples, followed.values, strict=True):
+            sample.subject = value
+    return questions[:1]
+
+
+def _matches(pattern: str, paths: Sequence[str]) -> list[str]:
+    """Return what `pattern` or its first group finds in each file's name, or failing that in its path."""
+    try:
+        search = re.compile(pattern, re.IGNORECASE).search
+    except re.error as error:
+        raise UserError(f"subject_pattern={pattern} is no regular expression ({error}); correct it") from None
+    matches = (search(path.rpartition("/")[2]) or search(path) for path in paths)
+    return [folded(match[1 if match.lastindex else 0] or "") if match else "" for match in matches]
+
+
+def _candidates(listing: Listing, samples: list[Sample]) -> Iterator[_Candidate]:
+    """Yield each column, each of the last two folders, and each start and each field of the file names."""
+    rows = range(len(samples))
+    for column, cells in listing.columns.items():
+        values = [canonical(cells[sample.row]) for sample in samples]
+        values = ["" if value in MISSING or _FRACTION.fullmatch(value) else value for value in values]
+        yield _Candidate(f"the column '{column}'", f"subject_column={column}", values, rows, column)
+
+    paths = [sample.item.path.replace("\\", "/") for sample in samples]
+    names = [path.rpartition("/")[2] for path in paths]
+    for pattern in _FOLDERS:
+        yield _Candidate(
+            "a folder of the paths", f"subject_pattern={pattern}", _matches(pattern, paths), rows
+        )
+    # train/cat_1.png and test/cat_1.png share a name only because each folder is numbered from 1.
+    stems = [
+        (
+            sample.label,
+            *(part for part in re.split(r"[-_ ]", name.rpartition(".")[0] or name) if not split_named(part)),
+        )
+        for sample, name in zip(samples, names, strict=True)
+    ]
+    gaps = "".join(gap for gap in "-_ " if any(gap in name for name in names)) + "."
+    field, gap = f"[^{gaps}/]+", f"[{gaps}]+"
+    patterns = [f"^(?:{field}{gap}){{{count}}}{field}" if count else f"^{field}" for count in range(4)]
+    patterns += ["^[^0-9/]*[0-9]+", *(f"^(?:{field}{gap}){{{count}}}({field})" for count in range(1, 5))]
+    for pattern in patterns:
+        yield _Candidate(
+            "a part of the file names", f"subject_pattern={pattern}", _matches(pattern, names), stems
+        )
+
+
+def _repeats_like_subjects(candidate: _Candidate, samples: list[Sample]) -> bool:
+    """Say whether many values repeat, and each keeps to about one label."""
+    labels_of, seen = defaultdict(list), set[object]()
+    for value, unit, sample in zip(candidate.values, candidate.units, samples, strict=True):
+        if value and (value, unit) not in seen and sample.original not in seen:  # Copies are no repeats.
+            labels_of[value].append(sample.label)
+            seen.update([(value, unit), sample.original])
+    repeated = {value: labels for value, labels in labels_of.items() if len(labels) > 1}
+    shares = [count / len(samples) for count in Counter(sample.label for sample in samples).values()]
+    count = sum(map(len, repeated.values()))
+    says_id = bool({"id", "patient", "subject"}.intersection(words_in(candidate.column)))
+    if len(repeated) < max(_FEWEST_SUBJECTS, 0 if says_id else 2 * len(shares) + 1):
         return False
-    if any(word in _DESCRIBING_WORDS.split() for word in words):
+    if not candidate.column and (count < len(samples) / 5 or all(map(split_named, repeated))):
         return False
-    if any(word.endswith("id") or word in _IDENTIFYING_WORDS.split() for word in words):
-        return True
-    if len(distinct) < 5 or any(map(_DATE_OR_FRACTION.fullmatch, distinct)):
+    if 2 * sum(bool(_DATE.search(value)) for value in repeated) > len(repeated):
         return False
-    are_codes = all(map(_CODE.fullmatch, distinct))
-    stand_in_blocks = len(list(groupby(values))) == len(distinct) and len(values) >= 2 * len(distinct)
-    return are_codes or stand_in_blocks or _tell_the_label(values, labels)
+
+    disagreeing = sum(label != labels[0] for labels in repeated.values() for label in labels)
+    by_chance = (count - len(repeated)) * (1 - sum(share**2 for share in shares))
+    if by_chance >= 4 and disagreeing <= by_chance / 3:
+        is_finer_than_labels = len(repeated) > len(shares)
+        return is_finer_than_labels and (says_id or not _is_a_measurement(candidate, labels_of))
+    # One person may have both labels, as with a left and a right eye. Then only a column's form tells.
+    are_codes = all(re.fullmatch(r"0\d+|[a-z]+[-_]?\d+\w*", value) for value in repeated)
+    is_named_id = words_in(candidate.column)[-1:] == ["id"]
+    return bool(candidate.column) and (is_named_id or are_codes) and 10 <= len(repeated) >= count / 6
 
 
-def _tell_the_label(values: Sequence[str], labels: Sequence[str]) -> bool:
-    """Say whether rows of one value share their label far more often than chance would have it."""
-    first_label: dict[str, str] = {}
-    disagreeing = 0
-    for value, label in zip(values, labels, strict=True):
-        if first_label.setdefault(value, label) != label:
-            disagreeing += 1
-    repeats = len(values) - len(first_label)
-    agree_by_chance = sum((count / len(labels)) ** 2 for count in Counter(labels).values())
-    expected = repeats * (1 - agree_by_chance)
-    return expected >= 5 and disagreeing <= expected / 4
+def _is_a_measurement(candidate: _Candidate, labels_of: dict[str, list[object]]) -> bool:
+    """A score or an age also keeps to one label. But it rises with the label, and its rows are scattered."""
+    if not candidate.column or not all(value.isdecimal() for value in labels_of):
+        return False
+    rising = [Counter(labels_of[value]).most_common(1)[0][0] for value in sorted(labels_of, key=int)]
+    is_scattered = len(list(groupby(candidate.values))) > 1.5 * len(labels_of)
+    sizes = {len(labels) for labels in labels_of.values()}
+    return is_scattered and len(sizes) > 1 and len(list(groupby(rising))) <= len(set(rising)) + 2

@@ -1,7 +1,9 @@
 """Reading a scan: one orientation, one scale of intensity, one size."""
 
+import math
 import zlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,80 +11,73 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from cbmlib.kit.data.geometry import Geometry
-from cbmlib.kit.data.inspection import Inspection
+from cbmlib.kit.data.inspection import Geometry, Inspection, VolumeForm, digest_of_array
+from cbmlib.kit.support.files import digest_of
 
 MAX_VOXELS = 512**3
 VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nii.bz2", ".npy", ".mgz", ".mgh", ".hdr")
-NO_SPACING = "an array has no voxel size, which volume_spacing needs; save it as NIfTI"
 
+_TOLERANCE = 0.05  # of a voxel's size
 _STATED = "a stated orientation"
 _ABSENT = "no orientation in the header (so it is taken as stored)"
 _TORN = "an sform and a qform that disagree on left and right (so the sform is followed)"
 _ANALYZE = "an Analyze header, with no orientation (so it is taken as radiological)"
 
 
-def read_volume(
-    path: Path,
-    shape: tuple[int, int, int],
-    fit: str,
-    inspection: Inspection | None = None,
-    spacing: float | None = None,
-) -> np.ndarray:
-    """Return (*shape, 1) float32 voxels, or raise ValueError or OSError with the reason.
-
-    With `spacing`, the scan is resampled to voxels of that many mm and then padded, whatever `fit` is.
-    """
+def read_volume(path: Path, form: VolumeForm, inspection: Inspection | None = None) -> np.ndarray:
+    """Return (*shape, 1) float32 voxels, or raise ValueError or OSError with the reason."""
+    inspection = inspection or Inspection()
     if not path.is_file():
         raise ValueError("no such file")
     if path.suffix.lower() == ".npy":
-        if spacing:
-            raise ValueError(NO_SPACING)
-        return standardise(_read_array(path), shape, fit)
+        return standardise(_read_array(path), form, inspection)
+    voxels, inspection.geometry = _read_nifti(path)
+    if inspection.geometry.orientation != _STATED:
+        inspection.notes.append(f"have {inspection.geometry.orientation}")
+    return standardise(voxels, form, inspection)
 
-    voxels, geometry = _read_nifti(path)
-    if inspection:
-        inspection.geometry = geometry
-        if geometry.orientation != _STATED:
-            inspection.notes.append(f"have {geometry.orientation}")
-    if not spacing:
-        return standardise(voxels, shape, fit)
-    resampled = tuple(max(1, round(size / spacing)) for size in geometry.extent)
-    if np.greater(resampled, shape).any():
+
+def standardise(voxels: np.ndarray, form: VolumeForm, inspection: Inspection) -> np.ndarray:
+    """Z-score `voxels`, then resize them to the form's shape or pad them to it with their background."""
+    # Contiguous, so that sums round alike however the file was laid out.
+    voxels = np.ascontiguousarray(voxels.reshape(voxels.shape[:3]), dtype=np.float64)
+    _check_values(voxels)
+    scored = np.asarray((voxels - voxels.mean()) / voxels.std(), dtype=np.float32)
+    inspection.voxels, inspection.unturned = digest_of_array(scored), _digest_however_turned(voxels)
+    if not form.spacing:
+        return (_resized if form.fit == "resize" else _padded)(scored, form.shape)[..., None]
+    if not inspection.geometry:
+        raise ValueError("an array has no voxel size, which volume_spacing needs; save it as NIfTI")
+    resampled = tuple(max(1, round(size / form.spacing)) for size in inspection.geometry.extent)
+    if np.greater(resampled, form.shape).any():
         raise ValueError(
-            f"at {spacing:g} mm its shape {resampled} exceeds volume_shape {shape}; "
+            f"at {form.spacing:g} mm its shape {resampled} exceeds volume_shape {form.shape}; "
             "raise that or volume_spacing"
         )
-    return _padded(_resized(_z_scored(voxels), resampled), shape)[..., None]
+    return _padded(_resized(scored, resampled), form.shape)[..., None]
 
 
-def standardise(voxels: np.ndarray, shape: tuple[int, int, int], fit: str) -> np.ndarray:
-    """Z-score `voxels`, then resize them to `shape` or pad them to it with their background."""
-    bring_to = _resized if fit == "resize" else _padded
-    return bring_to(_z_scored(voxels), shape)[..., None]
-
-
-def _z_scored(voxels: np.ndarray) -> np.ndarray:
-    # Contiguous, so that sums round alike however the file was laid out.
-    voxels = np.ascontiguousarray(voxels, dtype=np.float64)
+def _check_values(voxels: np.ndarray) -> None:
     if bad := int((~np.isfinite(voxels)).sum()):
         raise ValueError(f"{bad} voxels are NaN or infinite; set them to the background value")
-    if voxels.min() == voxels.max():
+    lowest, highest = voxels.min(), voxels.max()
+    if lowest == highest:
         raise ValueError("every voxel has the same value")
-    _check_for_odd_voxels(voxels)
-    return np.asarray((voxels - voxels.mean()) / voxels.std(), dtype=np.float32)
-
-
-def _check_for_odd_voxels(voxels: np.ndarray) -> None:
-    """A few values far from all others, such as -9999 for no data, would flatten the rest."""
+    # A mark for no data, such as -9999 or 3e38, would flatten the rest. No lesion is that bright.
     few = max(1, voxels.size // 1000)
-    ranked = np.partition(voxels, [few, -1 - few], axis=None)
-    low, high = ranked[few], ranked[-1 - few]
-    if high > low and np.ptp(voxels) > 100 * (high - low):
+    low, high = np.partition(voxels, [few, -1 - few], axis=None)[[few, -1 - few]]
+    if high > low and (low - lowest > 100 * (high - low) or highest - high > 100_000 * (high - low)):
         raise ValueError(
-            f"its values run from {voxels.min():g} to {voxels.max():g}, but nearly all lie between {low:g} "
+            f"its values run from {lowest:g} to {highest:g}, but nearly all lie between {low:g} "
             f"and {high:g}; set the odd voxels to the background value"
         )
+
+
+def _digest_however_turned(voxels: np.ndarray) -> str:
+    """Hash each slice's sum, along each axis. The bits are summed as integers, so no order rounds them."""
+    bits = voxels.astype(np.float32).view(np.uint32)
+    sums = [bits.sum(axes, dtype=np.uint64).tolist() for axes in ((0, 1), (0, 2), (1, 2))]
+    return digest_of(sorted(min(line, line[::-1]) for line in sums))
 
 
 def _resized(voxels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
@@ -153,3 +148,37 @@ def _check_header(shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise ValueError(f"larger than the limit of {MAX_VOXELS:,} voxels; resample it")
     if dtype.kind not in "biuf":
         raise ValueError(f"its voxels are {dtype}, not real numbers")
+
+
+def usual_geometry(geometries: Sequence[Geometry]) -> Geometry:
+    """Return the commonest orientation, with the sizes of the scan whose spacing is the median."""
+    orientation = Counter(geometry.orientation for geometry in geometries).most_common(1)[0][0]
+    by_spacing = sorted(geometries, key=lambda geometry: (geometry.spacing, geometry.extent))
+    return by_spacing[len(by_spacing) // 2]._replace(orientation=orientation)
+
+
+def geometry_fault(geometry: Geometry, usual: Geometry, form: VolumeForm) -> str:
+    """Say why a scan cannot be compared with the training scans; nothing if it can."""
+    if geometry.orientation != usual.orientation:
+        return (
+            f"it has {geometry.orientation}, but the training scans have {usual.orientation}, "
+            "so left and right may be swapped; correct the headers"
+        )
+    if form.spacing or np.allclose(geometry.spacing, usual.spacing, rtol=_TOLERANCE):
+        return ""
+    if form.fit == "resize" and np.allclose(geometry.extent, usual.extent, rtol=_TOLERANCE):
+        return ""  # Resizing gives both the same spacing.
+    own, others = (" x ".join(f"{size:.3g}" for size in some.spacing) for some in (geometry, usual))
+    return f"its voxels measure {own} mm, but the training scans' {others} mm; resample it to that"
+
+
+def unlike_scans(geometries: Mapping[str, Geometry], usual: Geometry, form: VolumeForm) -> list[str]:
+    """Return a problem for each scan that is unlike the others, with a spacing that would fit them all."""
+    largest = np.max([geometry.extent for geometry in geometries.values()], axis=0)
+    fitting = math.ceil(100 * max(min(usual.spacing), *(largest / form.shape))) / 100
+    remedy = f', or all of them with SET="volume_spacing={fitting:g}"'
+    return [
+        f"{name}: {fault}{remedy if geometry.orientation == usual.orientation else ''}"
+        for name, geometry in geometries.items()
+        if (fault := geometry_fault(geometry, usual, form))
+    ]

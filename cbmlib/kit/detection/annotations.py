@@ -6,42 +6,63 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from cbmlib.kit.data.folders import unwrap
-from cbmlib.kit.data.images import is_image
-from cbmlib.kit.data.source import check_class_count, folded, located
-from cbmlib.kit.data.strays import MOST_DROPPED, ignored_note, strays, too_many_strays
-from cbmlib.kit.data.walking import files_below
+from PIL import Image
+
+from cbmlib.kit.data.finding import (
+    MOST_DROPPED,
+    Found,
+    find_listed,
+    find_samples,
+    ignored_note,
+    located,
+    unwrap,
+)
+from cbmlib.kit.data.images import IMAGE_SUFFIXES, open_image
+from cbmlib.kit.data.inspection import Inspection
+from cbmlib.kit.data.names import folded
+from cbmlib.kit.data.source import Item, Listing, Source, check_class_count
 from cbmlib.kit.detection.boxes import VOC_CLASSES, Box, read_voc_boxes, read_yolo_boxes
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.text import read_text, read_yaml
 
 _UNSET = ("", "~", "null", "none")
+BoxReader = Callable[[Path, int, int, Inspection], list[Box]]  # given the picture's width and height
 
 
-class Annotated(NamedTuple):
-    image: Path
-    annotation: Path
-    split: str
-    read_boxes: Callable[..., list[Box]]  # given width, height and an Inspection; raises ValueError
-    fault: str = ""  # why its labels cannot be trusted
-
-
-@dataclass
-class Annotations:
-    root: Path
-    classes: list[str]
-    files: list[Annotated] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    dropped: list[str] = field(default_factory=list)  # problems that skip_unreadable waives
-    left_out: dict[str, int] = field(default_factory=dict)
+@dataclass(kw_only=True)
+class Annotations(Listing):
+    root: str
     protocol: str = ""  # how the split departs from the usual one
     keypoint_values: int = 0  # after the box in each label row
-    with_test: "Annotations | None" = None  # the same, scored on a YAML's test images in place of val
+    files: list[str] = field(default_factory=list)  # the images and their annotations
+
+    def add(self, image: Path, annotation: Path, split: str, read_boxes: BoxReader, fault: str = "") -> None:
+        """`fault` says why its labels cannot be trusted."""
+
+        def load(inspection: Inspection) -> Image.Image:
+            picture = open_image(image, inspection)
+            try:
+                inspection.boxes = read_boxes(annotation, *picture.size, inspection)
+            except (ValueError, OSError) as error:
+                reason = getattr(error, "strerror", None) or str(error).removeprefix(f"{annotation}: ")
+                raise ValueError(f"{os.path.relpath(annotation, self.root)}: {reason}") from None
+            if fault:
+                raise ValueError(fault)
+            return picture
+
+        name = os.path.relpath(image, self.root)
+        self.items.append(Item(name, 0, split, load, name))
+        self.files += [str(image), str(annotation)]
+
+    def as_source(self, yaml: Path | None) -> Source:
+        files = self.otherwise.files if isinstance(self.otherwise, Annotations) else []
+        return self.source(yaml or Path(self.root), map(Path, self.files + files), Path(self.root))
 
 
 def voc_annotations(root: Path, encoding: str | None = None) -> Annotations:
@@ -53,7 +74,7 @@ def voc_annotations(root: Path, encoding: str | None = None) -> Annotations:
         paths = [root / f"VOC{year}/ImageSets/Main/{name}.txt" for year in years]
         return [path for path in paths if path.is_file()]
 
-    found = Annotations(root, VOC_CLASSES)
+    found = Annotations(VOC_CLASSES, root=str(root), split_source="the lists in ImageSets/Main")
     splits = {"train": lists("trainval"), "test": lists("test", years=(2007,))}
     if not splits["test"]:
         splits = {"train": lists("train"), "test": lists("val")}
@@ -67,8 +88,7 @@ def voc_annotations(root: Path, encoding: str | None = None) -> Annotations:
             year = path.parents[2]
             for name in read_text(path, encoding, found.warnings).split():
                 image, annotation = year / f"JPEGImages/{name}.jpg", year / f"Annotations/{name}.xml"
-                read = partial(read_voc_boxes, annotation, encoding=encoding)
-                found.files.append(Annotated(image, annotation, split, read))
+                found.add(image, annotation, split, partial(read_voc_boxes, encoding=encoding))
     return found
 
 
@@ -81,57 +101,57 @@ def yaml_annotations(path: Path, encoding: str | None = None) -> Annotations:
     if repeated := [name for name, count in Counter(classes).items() if count > 1]:
         notes.append(f"{len(repeated)} name(s) stand for more than one class, such as '{repeated[0]}'")
     base = str(values.get("path", "."))
-    root = next(filter(os.path.isdir, (located(path.parent, base), located(Path(), base))), None)
-    if root is None:
-        raise UserError(
-            f"{path}: path '{base}' is no folder; put the data there (a download block is never run)"
-        )
+    # A path of another machine stands for the folder of its name beside the YAML, or for the YAML's own.
+    places = [
+        located(path.parent, base),
+        located(Path(), base),
+        located(path.parent, re.split(r"[/\\]", base)[-1] or base),
+    ]
+    root = next(filter(os.path.isdir, places), path.parent)
 
-    empty = Annotations(root.resolve(), classes, warnings=notes)
-    empty.keypoint_values = _keypoint_values(path, values.get("kpt_shape"))
-    training = _with_split(empty, path, "train", values.get("train"), encoding)
-    found = _with_split(training, path, "val", values.get("val") or values.get("validation"), encoding)
-    if "test" in values:
+    found = Annotations(classes, root=str(root.resolve()), warnings=notes)
+    found.keypoint_values = _keypoint_values(path, values.get("kpt_shape"))
+    _add_split(found, path, "train", values.get("train"), encoding)
+    with_test = deepcopy(found) if "test" in values else None
+    _add_split(found, path, "val", values.get("val") or values.get("validation"), encoding)
+    if with_test:
         found.warnings.append("the YAML's test images are not used: runs are scored on val")
         with suppress(UserError):  # Exports often name a test folder that they do not hold.
-            found.with_test = _with_split(training, path, "test", values["test"], encoding)
-            found.with_test.protocol = "the YAML's val images are training images, so runs are scored on test"
+            _add_split(with_test, path, "test", values["test"], encoding)
+            with_test.protocol = "the YAML's val images are training images, so runs are scored on test"
+            found.otherwise = with_test
     return found
 
 
-def _with_split(before: Annotations, yaml: Path, key: str, entries: Any, encoding: str | None) -> Annotations:
-    """Return a copy of `before` that also has the images of the YAML's `key`."""
+def _add_split(found: Annotations, yaml: Path, key: str, entries: Any, encoding: str | None) -> None:
+    """Add the images of the YAML's `key`."""
     if not entries:
         raise UserError(f"{yaml}: '{key}' is missing; name a folder of images or a .txt list")
-    found = replace(before, warnings=list(before.warnings))
-    listed: list[Path] = []
-    others: list[Path] = []
+    root, listed = Path(found.root), Found()
     for entry in entries if isinstance(entries, list) else [entries]:
-        listed += _images(yaml, found, str(entry), encoding, others)
-    if repeated := [image for image, count in Counter(listed).items() if count > 1]:
-        found.warnings.append(
+        _add_files(listed, yaml, root, str(entry), encoding)
+    if repeated := [image for image, count in Counter(listed.samples).items() if count > 1]:
+        listed.notes.append(
             f"{len(repeated):,} images are listed twice in a split and used once, such as {repeated[0].name}"
         )
-
-    labels_of = {image: _label_file(image) for image in listed}
-    in_use = set(labels_of.values())
+    labels_of = {image: _label_file(image) for image in listed.samples}
     # classes.txt and .cache files are the labelling tools' and ultralytics' own.
-    unused = sorted(
-        path for path in set(others) - in_use if path.name != "classes.txt" and path.suffix != ".cache"
+    unused = set(listed.others) - set(labels_of.values())
+    listed.others = sorted(path for path in unused if path.name != "classes.txt" and path.suffix != ".cache")
+    found.warnings += listed.notes + ignored_note(
+        listed.others, root, "are neither an image nor the labels in use of one"
     )
-    found.warnings += ignored_note(unused, found.root, "are neither an image nor the labels in use of one")
-    found.dropped = before.dropped + too_many_strays(key, unused, list(labels_of))
-    if unused and (unread := strays(unused, labels_of)):
-        found.left_out = before.left_out | {f"{key} files in formats that cannot be read": len(unread)}
+    found.dropped += listed.too_many_strays(key)
+    for file in listed.strays():
+        found.left_out[os.path.relpath(file, root)] = f"{key} files in formats that cannot be read"
 
-    faults = _label_faults(labels_of, unused, found.warnings)
-    split = "train" if key == "train" else "test"
-    read = partial(read_yolo_boxes, encoding=encoding, keypoint_values=found.keypoint_values)
-    found.files = before.files + [
-        Annotated(image, labels, split, partial(read, labels, len(found.classes)), faults.get(image, ""))
-        for image, labels in labels_of.items()
-    ]
-    return found
+    faults = _label_faults(labels_of, listed.others, found.warnings)
+    read = partial(
+        read_yolo_boxes, classes=len(found.classes), encoding=encoding, keypoint_values=found.keypoint_values
+    )
+    for image, labels in labels_of.items():
+        found.add(image, labels, "train" if key == "train" else "test", read, faults.get(image, ""))
+    found.split_source = f"the YAML's train and {key}"
 
 
 def _label_faults(labels_of: dict[Path, Path], unused: list[Path], warnings: list[str]) -> dict[Path, str]:
@@ -197,12 +217,12 @@ def _whole_number(value: object) -> int | None:
     return int(digits[1]) if digits else None
 
 
-def _images(
-    yaml: Path, found: Annotations, entry: str, encoding: str | None, others: list[Path]
-) -> list[Path]:
-    """Return the images of a folder or a list. A folder's other files, and its labels, go into `others`."""
-    # Roboflow exports ../train/images for a folder that lies beside the YAML.
-    places = [located(found.root, spelling) for spelling in (entry, re.sub(r"^\.\.[/\\]", "", entry))]
+def _add_files(listed: Found, yaml: Path, root: Path, entry: str, encoding: str | None) -> None:
+    """Add the images of a folder or a list. A folder's other files and its labels are added as others."""
+    # Roboflow exports ../train/images for a folder beside the YAML, and Colab /content/data/train/images.
+    parts = re.split(r"[/\\]", entry.rstrip("/\\"))
+    most_lost = len(parts) - 1 if re.match(r"[/\\]|\.\.|\w:", entry) else 0
+    places = [located(root, "/".join(parts[lost:])) for lost in range(most_lost + 1)]
     source = next(filter(os.path.exists, places), None)
     if source is None:
         raise UserError(
@@ -210,15 +230,18 @@ def _images(
         )
     source = Path(os.path.normpath(source))
     if not source.is_dir():
-        lines = [line.strip().strip('"') for line in read_text(source, encoding, found.warnings).split("\n")]
-        return [Path(os.path.normpath(located(source.parent, line))) for line in lines if line]
-    files = files_below(source, found.warnings)
-    others += [file for file in files if not is_image(file)]
+        lines = [line.strip().strip('"') for line in read_text(source, encoding, listed.notes).split("\n")]
+        lines = list(filter(None, lines))
+        for line, some in zip(lines, find_listed(source.parent, lines, IMAGE_SUFFIXES), strict=True):
+            image = some[0] if len(some) == 1 else located(source.parent, line)
+            listed.samples.append(Path(os.path.normpath(image)))
+        return
     label_folders = {place.parent for place in _label_places(source / "image")}
-    for folder in sorted(label_folders):
-        if folder != source and folder.is_dir():
-            others += files_below(folder, found.warnings)
-    return list(filter(is_image, files))
+    for folder in filter(os.path.isdir, sorted(label_folders)):
+        found = find_samples(folder, IMAGE_SUFFIXES if folder == source else ())
+        listed.samples += found.samples
+        listed.others += found.others
+        listed.notes += found.notes
 
 
 def _label_file(image: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from cbmlib.kit.data.inspection import Inspection
-from cbmlib.kit.data.source import folded
+from cbmlib.kit.data.names import folded
 from cbmlib.kit.support.errors import unknown
 from cbmlib.kit.support.spreadsheets import number_in
 from cbmlib.kit.support.text import read_text
@@ -30,10 +30,9 @@ class Box(NamedTuple):
 
 
 def read_voc_boxes(
-    path: Path, width: int, height: int, inspection: Inspection | None = None, encoding: str | None = None
+    path: Path, width: int, height: int, inspection: Inspection, encoding: str | None
 ) -> list[Box]:
     """`width` and `height` are those of the upright picture, and `inspection` says how it was turned."""
-    inspection = inspection or Inspection()
     path.stat()  # A missing file is an OSError, as a missing picture is.
     try:
         root = ElementTree.fromstring(_text(path, encoding, inspection).lstrip())
@@ -60,15 +59,14 @@ def read_voc_boxes(
 
 def read_yolo_boxes(
     path: Path,
-    classes: int,
     width: int,
     height: int,
-    inspection: Inspection | None = None,
-    encoding: str | None = None,
-    keypoint_values: int = 0,
+    inspection: Inspection,
+    classes: int,
+    encoding: str | None,
+    keypoint_values: int,
 ) -> list[Box]:
     """Read rows of a class and then a box, a polygon, or a box with `keypoint_values` more numbers."""
-    inspection = inspection or Inspection()
     text = _text(path, encoding, inspection) if path.exists() else ""
     boxes = []
     for number, line in enumerate(text.split("\n"), 1):

@@ -1,26 +1,24 @@
 """A checked detection set. Its index lies in the cache; the images stay where they are, unwritten."""
 
-import json
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from cbmlib.kit.data.cache import INDEX, cached_folder
+from cbmlib.kit.data.cache import cached_folder
 from cbmlib.kit.data.catalog import Entry, check_complete, find_folder
+from cbmlib.kit.data.checking import Check
+from cbmlib.kit.data.dataset import Checked
 from cbmlib.kit.data.images import open_image, to_square
 from cbmlib.kit.data.inspection import Inspection
-from cbmlib.kit.data.scale import Levels
-from cbmlib.kit.data.soundness import left_out_text
-from cbmlib.kit.data.source import stamp_of
-from cbmlib.kit.data.subjects import finds_subjects_in_paths
+from cbmlib.kit.data.scale import FULL_RANGE, Levels
 from cbmlib.kit.detection.annotations import Annotations, voc_annotations, yaml_annotations
 from cbmlib.kit.detection.boxes import Box
-from cbmlib.kit.detection.checking import check_annotations
 from cbmlib.kit.detection.shapes import draw_shapes
 from cbmlib.kit.support.errors import UserError
-from cbmlib.kit.support.files import file_digest, write_text
+from cbmlib.kit.support.files import digest_of, file_digest
 from cbmlib.kit.support.settings import Recipe, Resources
 
 _CROP_SIDE = 32
@@ -41,32 +39,45 @@ class Sample(NamedTuple):
         return open_image(path, Inspection(self.levels or {}, lenient=True))
 
 
-class DetectionSet:
+class DetectionSet(Checked):
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        index = json.loads((folder / INDEX).read_bytes())
-        self.fingerprint: str = index["fingerprint"]
-        self.classes: list[str] = index["classes"]
-        self.class_names = self.classes
-        self.warnings: list[str] = index["warnings"]
-        self.left_out: dict[str, int] = index["left_out"]  # as in `Dataset`
-        self.differences: list[str] = index["differences"]  # as in `Dataset`
-        self.protocol: str = index["protocol"]
-        # For `reading.read_picture`.
-        self.reading = {"kind": "images", "levels": index["levels"], "lenient": index["lenient"]}
+        super().__init__(folder)
+        self.protocol: str = self._index["protocol"]
+        self.warnings += [self.protocol] if self.protocol else []
         self._samples: dict[str, list[Sample]] = {"train": [], "test": []}
-        for split, rows in index["samples"].items():
+        for split, rows in self._index.pop("samples").items():
             for digest, stored_boxes, path, width, height in rows:
                 boxes = [Box(label, tuple(corners), difficult) for label, corners, difficult in stored_boxes]
-                self._samples[split].append(Sample(path, width, height, boxes, index["levels"], digest))
+                self._samples[split].append(
+                    Sample(path, width, height, boxes, self.reading["levels"], digest)
+                )
 
-    def count(self, split: str) -> int:
-        return len(self._samples[split])
-
-    def summary(self) -> str:
-        objects = sum(len(sample.boxes) for sample in self._samples["train"] + self._samples["test"])
-        counts = f"{self.count('train'):,} train, {self.count('test'):,} test"
-        return f"{len(self.classes)} classes, {counts}, {objects:,} objects{left_out_text(self.left_out)}"
+    @staticmethod
+    def describe(check: Check) -> dict[str, Any]:
+        """Return this class's part of the index."""
+        found, samples = check.listing, {}
+        assert isinstance(found, Annotations)
+        for split in ("train", "test"):
+            paths = {s: os.path.normpath(os.path.join(found.root, s.item.name)) for s in check.kept(split)}
+            # In the order of their content, so that the files' names change nothing.
+            samples[split] = sorted(
+                (file_digest(Path(path))[:16], s.inspection.boxes, path, *s.size) for s, path in paths.items()
+            )
+            if all(box.difficult for sample in paths for box in sample.inspection.boxes):
+                check.stop_at(
+                    f"the {split} images have no labelled object; put each one's labels in a .txt of its "
+                    "name, beside it or under labels/ in place of images/"
+                )
+        content = {split: [row[:2] for row in rows] for split, rows in samples.items()}
+        # The digests are of files, so a scale of the set's own has to be named beside them.
+        scales = [[kind, *scale] for kind, scale in check.levels.items() if scale != FULL_RANGE[kind]]
+        return {
+            "fingerprint": digest_of([found.classes, content, *scales]),
+            "reading": {"kind": "images", "levels": check.levels, "lenient": check.as_distributed},
+            "protocol": found.protocol,
+            "objects": sum(len(sample.inspection.boxes) for sample in check.kept()),
+            "samples": samples,
+        }
 
     def split(self, name: str, recipe: Recipe) -> list[Sample]:
         """Return a split in the order of its content hashes, which makes any start of it a fair subset."""
@@ -98,23 +109,16 @@ def prepare_detection(
     entry: Entry, recipe: Recipe, resources: Resources, data: Path, cache: Path
 ) -> DetectionSet:
     """Find and check a detection set, naming every bad file at once."""
-    if entry.path or entry.name == "voc":
-        found = _annotations(entry, resources, data)
+    yaml = entry.path
+    if entry.name == "synthetic_shapes":
+        yaml = cached_folder(cache, "shapes", 1, draw_shapes) / "shapes.yaml"
+    if yaml:
+        found = yaml_annotations(yaml, resources.encoding)
     else:
-        found = yaml_annotations(cached_folder(cache, "shapes", 1, draw_shapes) / "shapes.yaml")
-    as_distributed = entry.path is None
-    by_subject = not as_distributed and finds_subjects_in_paths(resources)
-
-    def build(folder: Path) -> None:
-        name = str(entry.path or entry.label)
-        index = check_annotations(found, name, resources.skip_unreadable, as_distributed, by_subject)
-        write_text(folder / INDEX, json.dumps(index))
-
-    stamp = [_stamp(found), resources.encoding, resources.skip_unreadable, as_distributed, by_subject]
-    dataset = DetectionSet(cached_folder(cache, f"{found.root} {entry.name}", stamp, build))
-    size = (len(dataset.classes), dataset.count("train"), dataset.count("test"))
-    if shortfall := check_complete(entry, size, resources):
-        dataset.warnings.append(shortfall)
+        found = voc_annotations(find_folder(entry, data).resolve(), resources.encoding)
+    check = Check(str(entry.path or entry.label), resources, as_distributed=not entry.path)
+    dataset = DetectionSet(check.folder(found.as_source(yaml), cache, DetectionSet.describe))
+    check_complete(entry, dataset, resources)
     return dataset
 
 
@@ -124,22 +128,5 @@ def count_detection_samples(
     """Return how many training and test images are listed. None is read, and nothing is written."""
     if not entry.path:
         return entry.size[1], entry.size[2]
-    splits = [file.split for file in _annotations(entry, resources, data).files]
+    splits = [item.split for item in yaml_annotations(entry.path, resources.encoding).items]
     return splits.count("train"), splits.count("test")
-
-
-def _annotations(entry: Entry, resources: Resources, data: Path) -> Annotations:
-    if entry.path:
-        return yaml_annotations(entry.path, resources.encoding)
-    return voc_annotations(find_folder(entry, data).resolve(), resources.encoding)
-
-
-def _stamp(found: Annotations) -> list[object]:
-    """Return what changes whenever the listing or one of its files does."""
-    return [
-        stamp_of((file.image for file in found.files), found.root),
-        stamp_of((file.annotation for file in found.files), found.root),
-        [(file.split, file.fault) for file in found.files],
-        [found.classes, found.keypoint_values, found.warnings, found.dropped, found.left_out],
-        _stamp(found.with_test) if found.with_test else None,
-    ]

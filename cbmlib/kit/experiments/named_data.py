@@ -1,48 +1,48 @@
 """What DATA names: one data set, or a folder in which data sets are looked for and downloaded."""
 
-import os
-import re
 from pathlib import Path
 
-from cbmlib.kit.data.catalog import CATALOG, Entry, is_present
-from cbmlib.kit.data.images import EXTENSIONS
-from cbmlib.kit.data.source import is_clutter
+from cbmlib.kit.data.catalog import CATALOG, Entry, holds_images, is_present, present_folder
+from cbmlib.kit.data.finding import subfolders, unwrap, walk
+from cbmlib.kit.data.images import IMAGE_SUFFIXES
+from cbmlib.kit.data.names import split_named
 
 _LISTINGS = (".csv", ".tsv", ".yaml", ".yml", ".npz")
 # Also formats that the kit cannot read: a folder of them is the user's data, and gets the error for it.
-_SAMPLES = (*EXTENSIONS, ".nii", ".nii.gz", ".npy", ".dcm", ".heic")
+_SAMPLES = (*IMAGE_SUFFIXES, ".nii", ".nii.gz", ".npy", ".dcm", ".heic")
 
 
 def is_a_data_set(path: Path, results: Path) -> bool:
     """Say whether `path` is itself data to train on."""
     if not path.is_dir():
         return path.is_file() or path.suffix.lower() in _LISTINGS
-    stored_sets = [entry for entry in CATALOG.values() if entry.archives or entry.kaggle]
-    present = [entry for entry in stored_sets if is_present(entry, path)]
-    if present:
+    if present := [entry for entry in CATALOG.values() if _lies_in(entry, path)]:
         return any(is_folder_of(entry, path) for entry in present)
-    return _holds_samples(path, passing_over=(results, path / "weights"))
+    passed_over = [folder.resolve() for folder in (results, path / "weights") if folder != path]
+    return any(
+        file.name.lower().endswith(_SAMPLES)
+        for folder, files in walk(path, [])
+        if not any(
+            up.is_relative_to(path.resolve()) and folder.resolve().is_relative_to(up) for up in passed_over
+        )
+        for file in files
+    )
 
 
 def is_folder_of(entry: Entry, path: Path) -> bool:
-    """Say whether `path` is the very folder of a known data set."""
-    names = [entry.name, *entry.folders, entry.kaggle.rpartition("/")[2]]
-    return path.is_dir() and _letters(path.resolve().name) in [_letters(name) for name in names if name]
+    """Say whether `path` is the very folder of a known data set. Its name alone does not make it so."""
+    is_named = not entry.is_npz or path.resolve().name.lower() in entry.folders
+    return is_named and _lies_in(entry, path) and present_folder(entry, path) == path
 
 
-def _holds_samples(folder: Path, passing_over: tuple[Path, ...]) -> bool:
-    seen = {path.resolve() for path in passing_over if path != folder}
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        real = Path(parent).resolve()
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        if any(name.lower().endswith(_SAMPLES) and not is_clutter(name) for name in files):
-            return True
-        folders[:] = [name for name in folders if not is_clutter(name)]
-    return False
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+def _lies_in(entry: Entry, path: Path) -> bool:
+    if not (entry.archives or entry.kaggle) or not is_present(entry, path):
+        return False
+    folder = present_folder(entry, path)
+    if folder is None or entry.is_npz:  # Its own file is there.
+        return True
+    top = unwrap(folder)
+    train = [inner for inner in subfolders(top) if split_named(inner.name) == "train" and subfolders(inner)]
+    classes = subfolders(train[0] if train else top)
+    is_a_part = bool(train) and folder != path  # A class of the user's would have no splits inside.
+    return is_a_part or len(classes) == entry.size[0] or not any(map(holds_images, classes))

@@ -1,6 +1,7 @@
 """Which sample is on show: the albums that are open, and a place in one of them."""
 
 import random
+import re
 from collections.abc import Callable, Container
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -58,10 +59,13 @@ class Picker:
         self.step(random.Random().randint(1, max(1, len(self.pages) - 1)))
 
     def go_to(self, typed: str) -> None:
-        """Go to a position counted from 1, or else to the next sample with `typed` in its name."""
+        """Go to a position counted from 1, or else to the next sample with `typed` in its name.
+
+        A number with a leading zero, such as 0017, is a part of a name.
+        """
         text = typed.strip().casefold()
         number = text.replace(",", "")
-        if number.isdecimal() and len(number) < 10 and 1 <= int(number) <= len(self.pages):
+        if re.fullmatch(r"[1-9][0-9]{0,8}", number) and int(number) <= len(self.pages):
             self.choose_position(int(number) - 1)
             return
         for steps in range(1, len(self.pages) + 1):

@@ -2,28 +2,30 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from cbmlib.kit.data import catalog
-from cbmlib.kit.data.images import is_image, open_image, to_square
-from cbmlib.kit.data.inspection import Inspection
+from cbmlib.kit.data.finding import find_samples
+from cbmlib.kit.data.images import BLANK, IMAGE_SUFFIXES, open_image, to_square
+from cbmlib.kit.data.inspection import Inspection, VolumeForm
+from cbmlib.kit.data.names import NONE
 from cbmlib.kit.data.offline import sample_photographs
 from cbmlib.kit.data.scale import common_levels
-from cbmlib.kit.data.source import Listing, is_clutter
+from cbmlib.kit.data.source import Listing
 from cbmlib.kit.data.volumes import VOLUME_SUFFIXES, read_volume
 from cbmlib.kit.experiments.params import load_recipes, merged
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import project_folder
-from cbmlib.kit.support.settings import Recipe
+from cbmlib.kit.support.settings import Recipe, Resources
 from cbmlib.kit.training.augment import normalise
 
 MAX_FILES = 300_000
@@ -31,7 +33,6 @@ SIDES = (32, 64, 128, 224)  # those of the recipes
 _SMALLEST_SIDE = 16  # the finest grid needs it
 _LISTING_SUFFIXES = (".csv", ".tsv", ".npz")
 
-Picture = TypeVar("Picture")
 Size = Recipe | None  # None is an image's own size, within the recipes' range
 
 
@@ -105,34 +106,32 @@ def known_album(entry: catalog.Entry, data: Path) -> Album:
 
 
 def read_image(file: Path | bytes, size: Size) -> Sample:
-    image = _at_own_scale(partial(open_image, io.BytesIO(file) if isinstance(file, bytes) else file))
-    own_side = max(image.width, image.height, _SMALLEST_SIDE)
-    recipe = size or Recipe(side=min(own_side, SIDES[-1]))
-    origin = ""
-    if image.size != (recipe.side, recipe.side):
-        change = "resized" if image.width == image.height else "stretched"
-        origin = f"{change} from {image.width} × {image.height}"
-    return _sample(to_square(image, recipe.side), recipe, origin)
-
-
-def _at_own_scale(load: Callable[[Inspection], Picture]) -> Picture:
-    """Scale a picture of over 8 bits as training scales a set of such pictures."""
-    survey = Inspection(lenient=True)  # What training refuses can still be looked at.
-    picture = load(survey)
-    if survey.span is None:
-        return picture
-    return load(Inspection(common_levels([survey.span]), lenient=True))
+    return _read(partial(open_image, io.BytesIO(file) if isinstance(file, bytes) else file), size)
 
 
 def _read_scan(path: Path, size: Size) -> Sample:
     assert size is not None
-    return _sample(read_volume(path, size.volume_shape, size.volume_fit), size)
+    return _read(partial(read_volume, path, VolumeForm(size.volume_shape, size.volume_fit)), size)
 
 
-def _sample(pixels: np.ndarray, recipe: Recipe, origin: str = "") -> Sample:
-    if pixels.ndim == 3 and len(pixels) != recipe.side:
-        origin = f"resized from {pixels.shape[1]} × {pixels.shape[0]}"
-    return Sample(normalise(torch.tensor(pixels).movedim(-1, 0)[None], recipe.side), recipe, origin)
+def _read(
+    load: Callable[[Inspection], Image.Image | np.ndarray], size: Size, stored: object = None
+) -> Sample:
+    """`stored` is the side at which training would keep a small picture, to enlarge it by batch."""
+    loaded = load(inspection := Inspection(lenient=True))  # What training refuses can still be looked at.
+    if inspection.span:  # A picture of over 8 bits is scaled as a set of such pictures is.
+        loaded = load(Inspection(common_levels([inspection.span]), lenient=True))
+    remarks = []
+    if isinstance(loaded, Image.Image):
+        width, height = loaded.size
+        size = size or Recipe(side=min(max(width, height, _SMALLEST_SIDE), SIDES[-1]))
+        if loaded.size != (size.side, size.side):
+            remarks.append(f"{'resized' if width == height else 'stretched'} from {width} × {height}")
+        if BLANK in inspection.notes:
+            remarks.append("blank, as it is white on a transparent ground")
+        loaded = to_square(loaded, stored if isinstance(stored, int) else size.side)
+    assert size is not None
+    return Sample(normalise(torch.tensor(loaded).movedim(-1, 0)[None], size.side), size, ", ".join(remarks))
 
 
 def _own_album(path: Path, data: Path) -> Album:
@@ -143,19 +142,18 @@ def _own_album(path: Path, data: Path) -> Album:
         album = _listed_album(catalog.own_data(path), data, {"data": _short(path)})
         return replace(album, label=label, place=place)
 
-    files = list(islice(_walk(path), MAX_FILES + 1)) if path.is_dir() else [path]
-    if len(files) > MAX_FILES:
-        raise UserError(f"{path}: more than {MAX_FILES:,} files; open one of its folders.")
+    found = find_samples(path, IMAGE_SUFFIXES, MAX_FILES)
     root = path if path.is_dir() else path.parent
-    if images := [file for file in files if is_image(file)]:
+    scans = [file for file in found.others if file.name.lower().endswith(VOLUME_SUFFIXES)]
+    if len(found.samples) > len(scans):  # A scan may have a preview beside it.
         options = {"data": _short(path) if path.is_dir() else "your/folder"}
-        return Album(label, _photograph_sizes(), _pages(images, root, read_image), options, place)
-    if scans := [file for file in files if file.name.lower().endswith(VOLUME_SUFFIXES)]:
+        return Album(label, _photograph_sizes(), _pages(found.samples, root, read_image), options, place)
+    if scans:
         return Album(
             label, _volume_sizes(), _pages(scans, root, _read_scan), {"data": "your/scans.csv"}, place
         )
 
-    listings = [file for file in files if file.suffix.lower() in _LISTING_SUFFIXES]
+    listings = [file for file in found.others if file.suffix.lower() in _LISTING_SUFFIXES]
     if len(listings) == 1:
         return _own_album(listings[0], data)
     if listings:
@@ -178,21 +176,16 @@ def _pages(files: list[Path], root: Path, read: Callable[[Path, Size], Sample]) 
     ]
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not is_clutter(name))
-        yield from (Path(parent, name) for name in sorted(names) if not is_clutter(name))
-
-
 def _listed_album(entry: catalog.Entry, data: Path, options: dict[str, str]) -> Album:
     @lru_cache(maxsize=1)
     def listing(size: Recipe) -> Listing:
-        return catalog.source_of(entry, size, data).read()
+        return catalog.source_of(
+            entry, size, data, Resources(split_column=NONE if entry.path else None)
+        ).read()
 
     def read(position: int, size: Size) -> Sample:
         assert size is not None
-        item = listing(size).items[position]
-        return _sample(_at_own_scale(item.load) if item.inspects else item.load(), size)
+        return _read(listing(size).items[position].load, size, listing(size).form)
 
     sizes = _sizes_of(entry)
     found = listing(next(iter(sizes.values())))

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 
 import numpy as np
 import torch
@@ -20,7 +20,8 @@ from cbmlib.kit.support.errors import UserError, raise_problems
 
 Paths = Iterable[str | Path]
 Row = Sequence[str | float]
-Decoded = TypeVar("Decoded")
+Reader = Callable[[NewSample, Reading, list[str]], Any]
+Named = Iterator[tuple[str, Any]]  # decoded samples, each with its name
 
 _COLUMNS = ("path", "label", "probability")
 _BOX_COLUMNS = (*_COLUMNS, "left", "top", "right", "bottom")
@@ -40,53 +41,36 @@ def write_predictions(model_path: str | Path, paths: Paths, output: TextIO, regi
     Warnings go to the standard error stream.
     """
     reading = read_description(Path(model_path)).preprocessing
-    inputs, warnings = find_inputs(paths, reading)
+    inputs, warnings, unread = find_inputs(paths, reading)
     model = load_model(model_path, regime_files, "cuda" if torch.cuda.is_available() else "cpu")
-    reader = _Reader(inputs, reading)
-    rows = _detections(model, reader) if model.detects else _classifications(model, reader)
+    inspections: dict[str, Inspection] = {}
+    samples = _decoded(inputs, read_picture if model.detects else read_sample, reading, inspections, unread)
     output.write(_csv_line(_BOX_COLUMNS if model.detects else _COLUMNS))
-    for row in rows:
+    for row in _detections(model, samples) if model.detects else _classifications(model, samples):
         output.write(_csv_line(row))
     output.flush()
-    for warning in warnings + counted_notes(reader.inspections):
+    for warning in warnings + counted_notes(inspections):
         print(f"warning: {warning}", file=sys.stderr)
-    raise_problems("not predicted", reader.unreadable)
+    raise_problems("not predicted", unread)
 
 
-class _Reader:
-    """Decodes the inputs as training would, goes on past those that fail, and remembers what it met."""
-
-    def __init__(self, inputs: list[Input], reading: Reading) -> None:
-        self.inputs = inputs
-        self.reading = reading
-        self.unreadable: list[str] = []
-        self.inspections: dict[str, Inspection] = {}
-
-    def decoded(
-        self, read: Callable[[NewSample, Reading, list[str]], Decoded]
-    ) -> Iterator[tuple[str, Decoded]]:
-        for name, sample in self._samples():
-            notes: list[str] = []
-            try:
-                decoded = read(sample, self.reading, notes)
-            except UserError as error:
-                # A file's error names it already.
-                self.unreadable.append(str(error) if isinstance(sample, Path) else f"{name}: {error}")
-                continue
-            if notes:
-                self.inspections[name] = Inspection(notes=notes)
-            yield name, decoded
-
-    def _samples(self) -> Iterator[tuple[str, NewSample]]:
-        for given in self.inputs:
-            try:
-                yield from samples_in(given, self.reading)
-            except UserError as error:
-                self.unreadable.append(str(error))
+def _decoded(
+    inputs: list[Input], read: Reader, reading: Reading, inspections: dict[str, Inspection], unread: list[str]
+) -> Named:
+    """Decode the inputs as training would. Go on past those that fail, and add them to `unread`."""
+    for given in inputs:
+        try:
+            for name, sample in samples_in(given, reading):
+                inspections[name] = Inspection()
+                try:
+                    yield name, read(sample, reading, inspections[name].notes)
+                except UserError as error:  # A file's error names it already.
+                    unread.append(str(error) if isinstance(sample, Path) else f"{name}: {error}")
+        except UserError as error:
+            unread.append(str(error))
 
 
-def _classifications(model: SavedModel, reader: _Reader) -> Iterator[Row]:
-    samples = reader.decoded(read_sample)
+def _classifications(model: SavedModel, samples: Named) -> Iterator[Row]:
     while batch := list(islice(samples, model.description.recipe.batch_size)):
         names, stored = zip(*batch, strict=True)
         logits = _forward(model, model.normalise(np.stack(stored)))
@@ -94,11 +78,11 @@ def _classifications(model: SavedModel, reader: _Reader) -> Iterator[Row]:
             yield name, model.classes[int(scores.argmax())], float(scores.max().exp())
 
 
-def _detections(model: SavedModel, reader: _Reader) -> Iterator[Row]:
+def _detections(model: SavedModel, samples: Named) -> Iterator[Row]:
     from cbmlib.kit.models.detectors import boxes, letterbox
 
     side = model.description.recipe.side
-    for name, picture in reader.decoded(read_picture):
+    for name, picture in samples:
         found = boxes(_forward(model, letterbox(picture, side)[None]), side, picture).tolist()
         for *corners, confidence, label in found:
             yield name, model.classes[int(label)], confidence, *(round(corner, 1) for corner in corners)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbmlib.kit.data.reading import NewSample, Reading, is_sample
-from cbmlib.kit.data.strays import ignored_note, strays
-from cbmlib.kit.data.walking import files_below
+from cbmlib.kit.data.finding import find_samples, ignored_note
+from cbmlib.kit.data.images import IMAGE_SUFFIXES
+from cbmlib.kit.data.reading import NewSample, Reading
+from cbmlib.kit.data.volumes import VOLUME_SUFFIXES
 from cbmlib.kit.support.errors import UserError, raise_problems, unknown
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -21,27 +22,27 @@ class Input(NamedTuple):
     array: str = ""  # the one array of an .npz that is wanted
 
 
-def find_inputs(paths: Iterable[str | Path], reading: Reading) -> tuple[list[Input], list[str]]:
-    """Return the files to read, and warnings that count what was passed over in folders.
+def find_inputs(paths: Iterable[str | Path], reading: Reading) -> tuple[list[Input], list[str], list[str]]:
+    """Return the files to read, warnings of what was passed over, and where that is much of a folder.
 
     A file that is named is taken whatever its suffix.
     """
     found: list[Input] = []
     warnings: list[str] = []
+    unread: list[str] = []
     problems: list[str] = []
+    kind = reading["kind"]
+    suffixes, formats = (VOLUME_SUFFIXES, "NIfTI") if kind == "volumes" else (IMAGE_SUFFIXES, "JPEG or PNG")
     for path in map(Path, paths):
         bundle, _, array = str(path).rpartition(":")
         if path.is_dir():
-            files = files_below(path, warnings)
-            fitting = [file for file in files if is_sample(file, reading) or _holds_arrays(file, reading)]
-            found += map(Input, fitting)
-            passed_over = ignored_note(
-                strays(files, fitting), path, f"in {path} cannot be read as {reading['kind']}"
-            )
-            warnings += passed_over
-            if not fitting:
-                lack = f"{path}: no {reading['kind']} in it, which this model takes"
-                problems.append("; ".join([lack, *passed_over]))
+            inside = find_samples(path, (*suffixes, ".npy", ".npz"))
+            found += map(Input, inside.samples)
+            passed_over = ignored_note(inside.strays(), path, f"in {path} cannot be read as {kind}")
+            warnings += inside.notes + passed_over
+            unread += inside.too_many_strays(path, formats)
+            if not inside.samples:
+                problems.append("; ".join([f"{path}: no {kind} in it, which this model takes", *passed_over]))
         elif path.exists():
             found.append(Input(path))
         elif bundle.lower().endswith(".npz") and Path(bundle).is_file():
@@ -51,12 +52,13 @@ def find_inputs(paths: Iterable[str | Path], reading: Reading) -> tuple[list[Inp
     if not found and not problems:
         problems.append("name a file or a folder")
     raise_problems("nothing is predicted", problems)
-    return found, warnings
+    return found, warnings, unread
 
 
 def samples_in(given: Input, reading: Reading) -> Iterator[tuple[str, NewSample]]:
     """Yield each sample of a file under its name, not yet decoded."""
-    if not _holds_arrays(given.file, reading):
+    # An .npy file of a volume is left to the reader of scans, as in training.
+    if given.file.suffix.lower() not in (".npz", ".npy" if reading["kind"] == "images" else ".npz"):
         yield str(given.file), given.file
         return
     for name, values in _arrays(given):
@@ -73,12 +75,6 @@ def channels_last(values: np.ndarray, kind: str) -> np.ndarray:
     if values.ndim == axes_with_channels and values.shape[0] in (1, 3) and values.shape[-1] > 4:
         return np.moveaxis(values, 0, -1)
     return values
-
-
-def _holds_arrays(file: Path, reading: Reading) -> bool:
-    """An .npy file of a volume is left to the reader of scans, as in training."""
-    suffixes = (".npz",) if reading["kind"] == "volumes" else (".npz", ".npy")
-    return file.suffix.lower() in suffixes
 
 
 def _is_stack(name: str, shape: tuple[int, ...], kind: str) -> bool:
@@ -102,22 +98,14 @@ def _arrays(given: Input) -> Iterator[tuple[str, np.ndarray]]:
                 yield str(file), np.lib.format.read_array(stream, allow_pickle=False)
                 return
             with np.lib.npyio.NpzFile(stream, allow_pickle=False) as bundle:
-                for name in _wanted_names(given, bundle.files):
+                if given.array and given.array not in bundle.files:
+                    raise unknown("array", given.array, bundle.files, str(file))
+                unlabelled = [name for name in bundle.files if "label" not in name.lower()]
+                if not given.array and not unlabelled:
+                    raise UserError(f"{file}: it holds no samples")
+                for name in [given.array] if given.array else unlabelled:
                     yield f"{file}:{name}", np.asarray(bundle[name])
     except UserError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"{file}: not a whole {file.suffix} file of numbers that fits in memory ({error})"
-        ) from None
-
-
-def _wanted_names(given: Input, present: list[str]) -> list[str]:
-    if given.array:
-        if given.array not in present:
-            raise unknown("array", given.array, present, str(given.file))
-        return [given.array]
-    names = [name for name in present if "label" not in name.lower()]
-    if not names:
-        raise UserError(f"{given.file}: it holds no samples")
-    return names
+        raise UserError(f"{file}: not a whole file of numbers that fits in memory ({error})") from None

@@ -154,6 +154,13 @@ class Resources(Settings):
     encoding: str | None = None
     path_column: str | None = None
     label_column: str | None = None
+    split_column: str | None = None
     subject_column: str | None = None
+    subject_pattern: str | None = None
     image_folder: str | None = None
     tensorboard: bool = False
+
+    @field_validator("path_column", "label_column", "split_column", "subject_column", mode="before")
+    @classmethod
+    def _a_number_may_be_a_name(cls, value: Any) -> Any:
+        return str(value) if type(value) is int else value
