@@ -1,14 +1,23 @@
 """Decoding and training on ten times the images: time should grow tenfold, and memory hardly.
 
-Decoding should also be quicker on two cores than on one.
+Decoding should also be quicker on two cores than on one. The search for copies is measured on real
+pictures, in the folder that CBM_TEST_DATA names.
 """
 
+import io
 import os
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
 from benchmarks.common import report, write_noise
+from cbmlib.kit.data.copies import SKETCH_SIDE, copy_groups
+from cbmlib.kit.data.images import open_image, to_square
 
 # A process of its own for each size, so that its peak memory is its own.
 _MEASURE = """
@@ -37,15 +46,14 @@ _DECODE = """
 import gc, os, sys, time
 gc.set_threshold(100_000)  # As the command and its kernel have it.
 from pathlib import Path
-from cbmlib.kit.data.cache import decode
-from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.data.folders import class_folders
+from cbmlib.kit.data.catalog import own_data, prepare
+from cbmlib.kit.support.settings import Recipe, Resources
 
 data, cache, cores = sys.argv[1:]
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
 started = time.perf_counter()
-folder = decode(class_folders(Path(data), 32), "noise", Path(cache))
-print(time.perf_counter() - started, Dataset(folder).fingerprint)
+dataset = prepare(own_data(Path(data)), Recipe(), Resources(), Path(data), Path(cache))
+print(time.perf_counter() - started, dataset.fingerprint)
 """
 _TARGET_ON_TWO_CORES = 1.6
 
@@ -72,8 +80,82 @@ def _decode(folder: Path, cache: Path, cores: int) -> tuple[float, str]:
     return float(seconds), fingerprint
 
 
+def _compressed(picture: Image.Image, quality: int) -> Image.Image:
+    picture.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return open_image(file)
+
+
+def _cropped(picture: Image.Image, most: float, random: np.random.Generator) -> Image.Image:
+    left, top, right, bottom = (random.uniform(0, most, 4) * picture.width).round()
+    return picture.crop((left, top, picture.width - right, picture.height - bottom))
+
+
+def _scratched(picture: Image.Image, random: np.random.Generator) -> Image.Image:
+    """Draw a line one pixel wide and an eighth of the side long, in black or white, whichever shows more."""
+    x, y = (random.uniform(0.25, 0.65, 2) * picture.width).astype(int)
+    colour = "black" if np.asarray(picture)[y, x].mean() > 127 else "white"
+    scratched = picture.copy()
+    ImageDraw.Draw(scratched).line((x, y, x + picture.width / 10, y + picture.width / 16), colour)
+    return scratched
+
+
+def _changes(random: np.random.Generator) -> dict[str, Callable[[Image.Image], Image.Image]]:
+    """Each makes a copy, except the last two."""
+    return {
+        "mirrored and turned by 90 degrees": lambda p: ImageOps.mirror(p).rotate(90),
+        "turned by 5 degrees": lambda p: p.rotate(5, Image.Resampling.BILINEAR),
+        "cropped by up to 5% a side": lambda p: _cropped(p, 0.05, random),
+        "cropped by up to 10% a side": lambda p: _cropped(p, 0.10, random),
+        "cropped by up to 15% a side": lambda p: _cropped(p, 0.15, random),
+        "halved in size": lambda p: p.reduce(2),
+        "JPEG of quality 50": lambda p: _compressed(p, 50),
+        "mirrored, cropped by 5%, JPEG of 75": lambda p: _compressed(
+            _cropped(ImageOps.mirror(p), 0.05, random), 75
+        ),
+        "scratched": lambda p: _scratched(p, random),
+        "in other colours": lambda p: Image.fromarray(np.roll(np.asarray(p), 1, axis=2)),
+    }
+
+
+def _groups(pictures: list[Image.Image]) -> np.ndarray:
+    return copy_groups(np.stack([to_square(picture, SKETCH_SIDE) for picture in pictures]))
+
+
+def copies(scratch: Path) -> None:
+    """Plant 20 changed pictures of each kind in each class, and count those that are taken for copies."""
+    if not (data := os.environ.get("CBM_TEST_DATA")):
+        report("the search for copies", "not measured: set CBM_TEST_DATA to the folder of the real data")
+        return
+    random = np.random.default_rng(1)
+    changes = _changes(random)
+    for name in ("architectural_heritage", "cifar10"):
+        found, joined, everything = dict[str, list[bool]](), 0, []
+        for folder in sorted(Path(data, name, "train").iterdir()):
+            pictures = [open_image(file) for file in sorted(Path(data, name).glob(f"*/{folder.name}/*"))]
+            # A grey picture would be the same in other colours.
+            coloured = [
+                row for row, picture in enumerate(pictures) if np.ptp(np.asarray(picture), axis=2).mean() > 10
+            ]
+            planted = list(zip(random.permutation(coloured), list(changes) * 20, strict=False))
+            groups = _groups(pictures + [changes[kind](pictures[row]) for row, kind in planted])
+            for (row, kind), group in zip(planted, groups[len(pictures) :], strict=True):
+                found.setdefault(kind, []).append(group == groups[row])
+            joined += len(pictures) - len(set(groups[: len(pictures)]))
+            everything += pictures
+        for kind, verdicts in found.items():
+            report(f"{name}, {kind}: ", f"{sum(verdicts)} of {len(verdicts)} taken for copies")
+        report(f"{name}, as it is: ", f"{joined:,} of {len(everything):,} taken for copies")
+    for count in (len(everything) // 10, len(everything)):
+        started = time.process_time()
+        _groups(everything[:count])
+        report(
+            f"searching one class of {count:,} pictures", f"{time.process_time() - started:.1f} CPU seconds"
+        )
+
+
 def preparation(scratch: Path) -> None:
     decoding(scratch)
+    copies(scratch)
     for count in (5_000, 50_000):
         folder = write_noise(scratch / f"noise{count}", count, 100, "bmp")
         output = subprocess.check_output(

@@ -253,3 +253,10 @@ def test_the_summary_tells_the_data_from_the_part_that_a_run_uses(tmp_path):
     dataset = prepared(write_classes(tmp_path / "data"))
     assert "a run" not in dataset.summary(Recipe())
     assert "a run trains on 4 and is scored on 8" in dataset.summary(Recipe(train_images=4))
+
+
+def test_people_whose_folders_hold_both_classes_are_asked_about(tmp_path, check):
+    root = write(tmp_path / "data", [f"P{n // 4}/{n % 2}/{n}" for n in range(40)])
+    as_sources = advice(check(root, ok=False))[1]
+    as_people = advice(check(root, as_sources, ok=False))[0]
+    assert "subjects: 10, from" in check(root, f"{as_sources} {as_people}")

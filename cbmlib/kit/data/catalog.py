@@ -50,7 +50,8 @@ class Entry:
         return min(side, self.native_side or side)
 
 
-_TORONTO, _OXFORD = "https://www.cs.toronto.edu/~kriz", "https://thor.robots.ox.ac.uk/pascal/VOC/voc20"
+_TORONTO, _OXFORD = "https://www.cs.toronto.edu/~kriz", "https://thor.robots.ox.ac.uk/pascal/VOC"
+_VOC07, _VOC12 = f"{_OXFORD}/voc2007", f"{_OXFORD}/voc2012"
 _STANFORD, _ZURICH = "http://cs231n.stanford.edu", "http://data.vision.ee.ethz.ch/cvl"
 _ZENODO = "https://zenodo.org/records/10519652/files"
 _VESSELS = Archive(f"{_ZENODO}/vesselmnist3d.npz?download=1", "b41fd4f7e7e2feedddb201585ecafa1b", 0.4)
@@ -130,9 +131,9 @@ _ENTRIES = [
         size=(20, 16_551, 4_952),
         folders=("VOCdevkit",),
         archives=(
-            Archive(f"{_OXFORD}07/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64", 460),
-            Archive(f"{_OXFORD}07/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f", 451),
-            Archive(f"{_OXFORD}12/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd", 2_000),
+            Archive(f"{_VOC07}/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64", 460),
+            Archive(f"{_VOC07}/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f", 451),
+            Archive(f"{_VOC12}/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd", 2_000),
         ),
     ),
     Entry("synthetic_shapes", "Synthetic shapes", "detection", size=(3, 128, 32)),

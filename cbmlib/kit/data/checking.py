@@ -148,9 +148,7 @@ class Check:
         ]
         lack = f"{len(untested):,} of {len(classes):,} classes have no test sample: {some_of(untested, 30)}"
         if self.is_drawn or 2 * len(untested) > len(classes):
-            problems.append(
-                f"{lack}; give each more samples, neither copies nor of one subject, or remove it"
-            )
+            problems.append(f"{lack}; give each more samples (no copies, several subjects), or remove it")
         else:
             self.listing.warnings.append(lack)
         return problems
@@ -193,9 +191,7 @@ class Check:
             if scale.is_flattened(sample.inspection.span, self.levels):
                 sample.inspection.notes.append(scale.FLATTENED)
         warnings = listing.warnings + [f"skipped {fault}" for fault in self._faults()]
-        warnings += scale.scale_notes(self.levels) + counted_notes(
-            {s.item.name: s.inspection for s in samples}
-        )
+        warnings += counted_notes({sample.item.name: sample.inspection for sample in samples})
         return {
             "classes": listing.classes,
             "class_names": listing.class_names or listing.classes,
@@ -209,7 +205,7 @@ class Check:
                 for split in ("validation", "test")
                 if (copied := leaks.also_in_training(samples, split))
             ],
-            "warnings": warnings + leaks.repeats(samples),
+            "warnings": warnings + scale.scale_notes(self.levels) + leaks.repeats(samples),
             "levels": self.levels,
             "lenient": self.as_distributed,
         }

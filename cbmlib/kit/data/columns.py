@@ -61,10 +61,7 @@ def read_manifest(path: Path, resources: Resources, notes: list[str]) -> Manifes
         rows[number] = {role: cells[some[0]] for role, some in places.items() if some}
         if len(places["label"]) > 1:  # One column for each class.
             rows[number]["label"] = "|".join(header[p] for p in places["label"] if _mark(cells[p]) != 0)
-    unused = {}
-    for place in others:
-        if place not in places["label"]:
-            unused[header[place]] = {number: cells[place] for number, cells in lines}
+    unused = {header[p]: {n: cells[p] for n, cells in lines} for p in others if p not in places["label"]}
     return Manifest(rows, unused, {role: header[some[0]] for role, some in places.items() if some})
 
 
@@ -84,22 +81,21 @@ def _header_and_lines(
     path: Path, text: str, resources: Resources, most: int | None = None
 ) -> tuple[list[str], list[Line]]:
     """The header is the first row that names paths and labels, or failing that one of the two."""
+
+    def names(cells: list[str], role: str) -> object:
+        return _usual_places(cells, role) or {*map(_plain, cells)} & {*map(_plain, _chosen(role, resources))}
+
     for enough in (all, any):
         for separator in SEPARATORS:
             lines = rows_of(text, separator, path)
             for _, cells in islice(lines, _ROWS_THAT_TELL):
                 has_columns = len(list(filter(None, cells))) > 1
-                if has_columns and enough(_names(cells, role, resources) for role in ("path", "label")):
+                if has_columns and enough(names(cells, role) for role in ("path", "label")):
                     return cells, list(islice(lines, most))
     raise UserError(
         f"{path}: no header row names both 'path' and 'label'; add one, such as path,label,subject,split, "
         'or name its columns with SET="path_column=... label_column=..."'
     )
-
-
-def _names(cells: list[str], role: str, resources: Resources) -> bool:
-    chosen = {_plain(name) for name in _chosen(role, resources)}
-    return any(_plain(cell) in chosen for cell in cells) or bool(_usual_places(cells, role))
 
 
 def _chosen(role: str, resources: Resources) -> list[str]:
@@ -118,10 +114,8 @@ def _places(path: Path, header: list[str], role: str, resources: Resources) -> l
     for name in chosen:
         if _plain(name) not in names:
             raise unknown("column", name, filter(None, header), f"{path}: {role}_column")
-    if chosen:
-        return [names.index(_plain(name)) for name in chosen]
-
-    return _only_one(path, header, role, _usual_places(header, role))
+    places = [names.index(_plain(name)) for name in chosen]
+    return places or _only_one(path, header, role, _usual_places(header, role))
 
 
 def _only_one(path: Path, header: list[str], role: str, places: list[int]) -> list[int]:
@@ -180,9 +174,7 @@ def _whole_lines(path: Path, header: list[str], lines: list[Line]) -> list[Line]
     whole, problems = [], []
     for number, cells in lines:
         if any(cells[len(header) :]):
-            problems.append(
-                f"row {number}: more cells than the header has; quote a cell that holds the separator"
-            )
+            problems.append(f"row {number}: more cells than the header has; quote any with a separator")
         elif any(_holds_rows(cell, width) for cell in cells):
             problems.append(f"row {number}: a quote is left open, and swallows the rows after it; close it")
         elif cells != header:

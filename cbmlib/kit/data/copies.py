@@ -92,7 +92,7 @@ def _look(pictures: Tensor) -> Tensor:
     weight = torch.hann_window(_LOOK_SIDE + 2, periodic=False)[1:-1].sqrt()
     weight = weight[:, None] * weight
     centred = coarse - (coarse * weight).sum((2, 3), keepdim=True) / weight.sum()
-    return F.normalize((centred * weight).flatten(2), dim=(1, 2), eps=1)
+    return F.normalize((centred * weight).flatten(1), eps=1).view(len(pictures), 3, -1)
 
 
 def _likeness(looks: Tensor, others: Tensor) -> Tensor:

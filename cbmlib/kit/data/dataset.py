@@ -12,7 +12,7 @@ from cbmlib.kit.data.cache import INDEX, LEFT_OUT, PIXELS
 from cbmlib.kit.data.checking import Check
 from cbmlib.kit.data.inspection import VolumeForm
 from cbmlib.kit.data.names import some_of
-from cbmlib.kit.data.splits import held_for_validation, stratified_subset
+from cbmlib.kit.data.splits import held_for_validation
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import digest_of
 from cbmlib.kit.support.settings import Recipe
@@ -158,5 +158,14 @@ class Dataset(Checked):
         return self._split(train, recipe.train_images), self._split(scored, recipe.test_images)
 
     def _split(self, rows: np.ndarray, count: int | None) -> Split:
-        rows = rows[stratified_subset(self.labels[rows], count)]
+        rows = rows[_stratified_subset(self.labels[rows], count)]
         return Split(self.folder / PIXELS, self._shape, self._dtype, rows, self.labels[rows])
+
+
+def _stratified_subset(labels: np.ndarray, count: int | None) -> np.ndarray:
+    """Return `count` positions that keep the shares of the classes. `labels` is sorted."""
+    if count is None or count >= len(labels):
+        return np.arange(len(labels))
+    rank_in_class = np.arange(len(labels)) - np.searchsorted(labels, labels)
+    share_of_class_before = rank_in_class / np.bincount(labels)[labels]
+    return np.sort(np.argsort(share_of_class_before, kind="stable")[:count])

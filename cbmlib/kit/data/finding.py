@@ -2,18 +2,19 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 from cbmlib.kit.support.errors import UserError
 
 MOST_DROPPED = 0.2  # the share of a folder's samples that may be passed over without asking
 BROKEN_LINK = "is a link that leads nowhere, or in a loop"
+UNREADABLE_FORMATS = "files in formats that cannot be read"
 
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 _NOTE_SUFFIXES = ".txt .md .json .xml .csv .tsv .xlsx .yaml .yml .ini .db .cache .log .html .py .ipynb"
 _NOTE_NAMES = ("readme", "license", "licence")
 _DEEPEST = 3  # folders below a list, in which its files are looked for
@@ -70,6 +71,8 @@ def walk(top: Path, notes: list[str], deepest: int | None = None) -> Iterator[tu
         seen.add(real)
         inner, files = contents(folder, notes)
         yield folder, files
+        if deepest:  # A mere search passes over what it may not read.
+            inner = [path for path in inner if os.access(path, os.R_OK | os.X_OK)]
         if len(folder.parts) - len(top.parts) != deepest:
             waiting.extendleft(path for path in reversed(inner) if not path.is_symlink())
             waiting.extend(path for path in inner if path.is_symlink())
@@ -112,9 +115,7 @@ def unwrap(folder: Path) -> Path:
 def located(folder: Path, typed: str) -> Path:
     """Return the path that a user typed, perhaps on Windows or macOS, as seen from `folder`."""
     typed = typed.replace("\\", "/")
-    spellings = dict.fromkeys(
-        [unicodedata.normalize("NFC", typed), unicodedata.normalize("NFD", typed), typed]
-    )
+    spellings = dict.fromkeys([normalize("NFC", typed), normalize("NFD", typed), typed])
     candidates = [folder / os.path.expanduser(spelling) for spelling in spellings]
     return next(filter(os.path.exists, candidates), candidates[0])
 
@@ -127,9 +128,7 @@ def find_listed(base: Path, typed: Sequence[str], suffixes: tuple[str, ...]) -> 
     places = [located(base, text) for text in typed]
     found = [[place] if os.path.isfile(place) else [] for place in places]
     parents = {place.parent for place, some in zip(places, found, strict=True) if not some}
-    beside = _by_ending(
-        (file for up in parents if os.path.isdir(up) for file in contents(up, [])[1]), suffixes
-    )
+    beside = _by_ending((f for up in filter(os.path.isdir, parents) for f in contents(up, [])[1]), suffixes)
     found = [some or beside.get(_parts(place), []) for place, some in zip(places, found, strict=True)]
 
     # A few absent files are missing, and no other file of their name may stand in for them. So the rows
@@ -164,7 +163,7 @@ def _by_ending(files: Iterable[Path], suffixes: tuple[str, ...]) -> dict[tuple[s
 
 
 def _parts(path: Path | str) -> tuple[str, ...]:
-    parts = re.split(r"[/\\]", unicodedata.normalize("NFC", str(path)))
+    parts = re.split(r"[/\\]", normalize("NFC", str(path)))
     return tuple(part for part in parts if part not in ("", "."))
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from cbmlib.kit.data.finding import BROKEN_LINK, Found, find_samples, ignored_note, unwrap
+from cbmlib.kit.data.finding import BROKEN_LINK, UNREADABLE_FORMATS, Found, find_samples, ignored_note, unwrap
 from cbmlib.kit.data.images import IMAGE_SUFFIXES, open_image
 from cbmlib.kit.data.names import NONE, folded, some_of, split_named, words_in
 from cbmlib.kit.data.source import Item, Listing, Source
@@ -132,7 +132,7 @@ def _unwrap_splits(places: dict[Path, Place]) -> None:
 
 def _sources(places: Iterable[Place]) -> dict[str, set[str]]:
     """Return the top folders that repeat each other's subfolders, or hold the other top folders."""
-    inner = defaultdict(set)
+    inner: dict[str, set[str]] = defaultdict(set)
     for split, way, _ in places:
         if way and split in ("train", ""):
             inner[way[0]].update(map(folded, way[1:2]))
@@ -180,15 +180,11 @@ def _fill(listing: Listing, root: Path, by_class: dict[Place, Found]) -> None:
             for file, name in zip(found.samples, map(name_of, found.samples), strict=True):
                 listing.items.append(Item(name, label, split, partial(open_image, file), name))
             listing.dropped += found.too_many_strays(name_of(found.folders[0]))
-            listing.left_out |= dict.fromkeys(
-                map(name_of, found.strays()), "files in formats that cannot be read"
-            )
+            listing.left_out |= dict.fromkeys(map(name_of, found.strays()), UNREADABLE_FORMATS)
             others += found.others
             split_folders.add(split_folder or "of the classes")
         elif split in ("train", ""):
-            listing.problems.append(
-                f"{name_of(found.folders[0])}: an empty class; add JPEG or PNG images, or remove it"
-            )
+            listing.problems.append(f"{name_of(found.folders[0])}: an empty class; fill or remove it")
 
     listing.classes = [trained.get(name, name) for name in labels]
     listing.split_source = f"the folders {some_of(sorted(split_folders))}"
@@ -196,6 +192,4 @@ def _fill(listing: Listing, root: Path, by_class: dict[Place, Found]) -> None:
     listing.left_out |= dict.fromkeys(map(name_of, loose), "images in no class folder")
     listing.warnings += ignored_note(loose + others, root, "are not images in a class folder")
     if 0 < len(listing.items) < len(loose):
-        listing.dropped.append(
-            f"most images lie in no class folder, such as {name_of(loose[0])}; move them into one"
-        )
+        listing.dropped.append(f"most images lie in no class folder, as {name_of(loose[0])} does; move them")

@@ -27,9 +27,7 @@ def find_copies(samples: list[Sample], sketches: np.ndarray) -> list[str]:
             scans = grouped([s for s in of_class if s.inspection.unturned], lambda s: s.inspection.unturned)
             for first, *copies in scans + grouped(pictures, numbers.get):
                 if len(copies) >= 5 and len(copies) + 1 >= 0.8 * len(pictures) > 0:  # As from a fixed camera.
-                    warnings.append(
-                        f"{first.item.name} is like nearly all of its class; none counts as a copy"
-                    )
+                    warnings.append(f"{first.item.name} is like most of its class, so none is a copy")
                 else:
                     for copy in copies:
                         versions.merge(first.content, copy.content)
@@ -90,10 +88,11 @@ def leave_out_masks(samples: list[Sample]) -> None:
     for sample in samples if plain else ():
         if not sample.is_plain:
             for name in _names(sample)[:2]:
-                classes_of.setdefault((sample.size, name), set()).add(sample.label)
+                classes_of.setdefault((sample.split, sample.size, name), set()).add(sample.label)
     masks = []
     for sample in plain:
-        classes = set().union(*(classes_of.get((sample.size, name), ()) for name in _names(sample) if name))
+        keys = [(sample.split, sample.size, name) for name in _names(sample) if name]
+        classes = set().union(*(classes_of.get(key, ()) for key in keys))
         if sample.label in classes or (classes and "mask" in sample.item.path.lower()):
             masks.append(sample)
     if len(masks) >= max(2, len(plain) / 2):  # Among many drawings, a few names are alike by chance.

@@ -129,9 +129,10 @@ def _test_value(column: str, values: list[str]) -> str:
 
 def _split_question(path: Path, column: str, values: list[str]) -> UserError:
     counts = some_of(f"{count:,} '{value}'" for value, count in Counter(values).items())
+    test = _test_value(column, values)
     return UserError(
         f"{path}: the column '{column}' divides the rows as a split may ({counts}). Say which is right:\n"
-        f'  it is one, and this marks the test set: SET="split_column={column}:{_test_value(column, values)}"\n'
+        f'  it is one, and this marks the test set: SET="split_column={column}:{test}"\n'
         f'  it is none, and a test set is to be drawn: SET="split_column={NONE}"'
     )
 
@@ -156,9 +157,8 @@ def _row_fault(row: Row, split: str, no_label: frozenset[str]) -> str:
         return f"unknown split '{row['split']}'; use train, validation or test"
     for column, cell in row.items():
         if column != "split" and folded(cell) in (no_label if column == "label" else cells.MISSING):
-            return (
-                f"its {column} is {f'missing ({cell})' if cell else 'empty'}; fill it in, or remove the row"
-            )
+            state = f"missing ({cell})" if cell else "empty"
+            return f"its {column} is {state}; fill it in or remove the row"
     return ""
 
 

@@ -101,9 +101,7 @@ def npz_source(path: Path, side: int, form: VolumeForm, classes: Sequence[str] =
                 _check_images(path, parts["images"], is_volume)
                 labels[split] = _labels(path, parts["labels"], parts["images"].shape[0])
             elif "images" in parts:
-                listing.warnings.append(
-                    f"the samples of {parts['images'].member} have no labels and are ignored"
-                )
+                listing.warnings.append(f"{parts['images'].member} has no labels and is ignored")
         names = controls_first(set().union(*labels.values()))
         listing.classes = list(classes) if len(classes) == len(names) else names
         label_of = {name: label for label, name in enumerate(names)}

@@ -13,6 +13,8 @@ from cbmlib.kit.data.inspection import Inspection, VolumeForm
 from cbmlib.kit.support.errors import UserError
 
 MAX_CLASSES = 30_000
+# Gives a picture at its own size, or a scan's voxels. It raises ValueError or OSError.
+Loader = Callable[[Inspection], Image.Image | np.ndarray]
 
 
 class MissingInput(UserError):
@@ -23,8 +25,7 @@ class Item(NamedTuple):
     name: str  # how messages and the recorded split refer to it
     label: int
     split: str  # "train", "validation", "test", or "" to be split by us
-    # Gives a picture at its own size, or a scan's voxels. It raises ValueError or OSError.
-    load: Callable[[Inspection], Image.Image | np.ndarray]
+    load: Loader
     path: str = ""  # of its file within the set, which may name its subject
     subject: str = ""  # items of one subject stay in one split
 

@@ -29,12 +29,3 @@ def held_out(labels: Sequence[int], groups: Sequence[str], share: float, purpose
 def held_for_validation(labels: Sequence[int], groups: Sequence[str]) -> np.ndarray:
     """Mark the training samples that serve for validation where a set has no such split."""
     return held_out(labels, groups, VALIDATION_SHARE, "validation")
-
-
-def stratified_subset(labels: np.ndarray, count: int | None) -> np.ndarray:
-    """Return `count` positions that keep the shares of the classes. `labels` is sorted."""
-    if count is None or count >= len(labels):
-        return np.arange(len(labels))
-    rank_in_class = np.arange(len(labels)) - np.searchsorted(labels, labels)
-    share_of_class_before = rank_in_class / np.bincount(labels)[labels]
-    return np.sort(np.argsort(share_of_class_before, kind="stable")[:count])

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import NamedTuple
 
 from cbmlib.kit.data.cells import MISSING, canonical
@@ -30,11 +30,10 @@ _FEWEST_SUBJECTS = 6
 
 
 class _Candidate(NamedTuple):
-    where: str  # such as "the column 'lesion'"
-    setting: str  # the one that makes it the subject
     values: list[str]
     units: Sequence[object]  # Samples that agree in this count as one.
     column: str = ""
+    pattern: str = ""  # It has this or a column.
 
 
 def name_subjects(listing: Listing, resources: Resources) -> None:
@@ -43,9 +42,7 @@ def name_subjects(listing: Listing, resources: Resources) -> None:
     paths = [item.path.replace("\\", "/") for item in listing.items]
     subjects, remedy = [item.subject for item in listing.items], "keep a subject in one split"
     if column and folded(column) != NONE and not any(subjects):
-        raise UserError(
-            f"subject_column={column} names a column, but the data is no CSV; use subject_pattern"
-        )
+        raise UserError(f"subject_column={column} needs a CSV; for folders, set subject_pattern")
     if pattern and folded(pattern) != NONE:
         subjects, listing.subject_source = _matches(pattern, paths), f"subject_pattern={pattern}"
         if paths and not any(subjects):
@@ -81,18 +78,20 @@ def ask_about_subjects(listing: Listing, samples: list[Sample], resources: Resou
             continue
         placed = {(value, s.split) for value, s in zip(candidate.values, samples, strict=True) if value}
         values = sorted({value for value, _ in placed})
+        setting = "subject_column" if candidate.column else "subject_pattern"
+        where = f"the column '{candidate.column}'" if candidate.column else "a part of the paths"
         if samples[0].split and len(placed) == len(values):
-            followed = followed or candidate
+            followed = followed or (where, candidate.values)
             continue
         risk = "some are in two splits" if samples[0].split else "a drawn split would divide them"
         questions.append(
-            f"{candidate.where} has {len(values):,} values that repeat ({some_of(values, 3)}), and {risk}. "
-            f'If they are subjects, such as people, SET="{candidate.setting}" holds each to one split. '
-            f'If every sample stands alone, SET="{candidate.setting.partition("=")[0]}={NONE}"'
+            f"{where} has {len(values):,} values that repeat ({some_of(values, 3)}), and {risk}. "
+            f'If they are subjects, as people are, SET="{setting}={candidate.column or candidate.pattern}" '
+            f'holds each to one split. If every sample stands alone, SET="{setting}={NONE}"'
         )
     if followed and not questions:
-        listing.subject_source = followed.where
-        for sample, value in zip(samples, followed.values, strict=True):
+        listing.subject_source = followed[0]
+        for sample, value in zip(samples, followed[1], strict=True):
             sample.subject = value
     return questions[:1]
 
@@ -113,30 +112,21 @@ def _candidates(listing: Listing, samples: list[Sample]) -> Iterator[_Candidate]
     for column, cells in listing.columns.items():
         values = [canonical(cells[sample.row]) for sample in samples]
         values = ["" if value in MISSING or _FRACTION.fullmatch(value) else value for value in values]
-        yield _Candidate(f"the column '{column}'", f"subject_column={column}", values, rows, column)
+        yield _Candidate(values, rows, column)
 
     paths = [sample.item.path.replace("\\", "/") for sample in samples]
     names = [path.rpartition("/")[2] for path in paths]
     for pattern in _FOLDERS:
-        yield _Candidate(
-            "a folder of the paths", f"subject_pattern={pattern}", _matches(pattern, paths), rows
-        )
+        yield _Candidate(_matches(pattern, paths), rows, pattern=pattern)
     # train/cat_1.png and test/cat_1.png share a name only because each folder is numbered from 1.
-    stems = [
-        (
-            sample.label,
-            *(part for part in re.split(r"[-_ ]", name.rpartition(".")[0] or name) if not split_named(part)),
-        )
-        for sample, name in zip(samples, names, strict=True)
-    ]
+    fields = [re.split(r"[-_ .]", name)[: -1 if "." in name else None] for name in names]
+    stems = [(s.label, *filterfalse(split_named, some)) for s, some in zip(samples, fields, strict=True)]
     gaps = "".join(gap for gap in "-_ " if any(gap in name for name in names)) + "."
     field, gap = f"[^{gaps}/]+", f"[{gaps}]+"
-    patterns = [f"^(?:{field}{gap}){{{count}}}{field}" if count else f"^{field}" for count in range(4)]
+    patterns = ["^" + gap.join([field] * count) for count in range(1, 5)]
     patterns += ["^[^0-9/]*[0-9]+", *(f"^(?:{field}{gap}){{{count}}}({field})" for count in range(1, 5))]
     for pattern in patterns:
-        yield _Candidate(
-            "a part of the file names", f"subject_pattern={pattern}", _matches(pattern, names), stems
-        )
+        yield _Candidate(_matches(pattern, names), stems, pattern=pattern)
 
 
 def _repeats_like_subjects(candidate: _Candidate, samples: list[Sample]) -> bool:
@@ -160,12 +150,13 @@ def _repeats_like_subjects(candidate: _Candidate, samples: list[Sample]) -> bool
     disagreeing = sum(label != labels[0] for labels in repeated.values() for label in labels)
     by_chance = (count - len(repeated)) * (1 - sum(share**2 for share in shares))
     if by_chance >= 4 and disagreeing <= by_chance / 3:
-        is_finer_than_labels = len(repeated) > len(shares)
-        return is_finer_than_labels and (says_id or not _is_a_measurement(candidate, labels_of))
-    # One person may have both labels, as with a left and a right eye. Then only a column's form tells.
+        return len(repeated) > len(shares) and (says_id or not _is_a_measurement(candidate, labels_of))
+    # One person may have both labels, as with a left and a right eye. Then many folders tell, or many codes.
+    if not candidate.column:
+        return candidate.pattern in _FOLDERS and len(repeated) >= 10
     are_codes = all(re.fullmatch(r"0\d+|[a-z]+[-_]?\d+\w*", value) for value in repeated)
     is_named_id = words_in(candidate.column)[-1:] == ["id"]
-    return bool(candidate.column) and (is_named_id or are_codes) and 10 <= len(repeated) >= count / 6
+    return (is_named_id or are_codes) and 10 <= len(repeated) >= count / 6
 
 
 def _is_a_measurement(candidate: _Candidate, labels_of: dict[str, list[object]]) -> bool:

@@ -14,18 +14,11 @@ from typing import Any
 
 from PIL import Image
 
-from cbmlib.kit.data.finding import (
-    MOST_DROPPED,
-    Found,
-    find_listed,
-    find_samples,
-    ignored_note,
-    located,
-    unwrap,
-)
+from cbmlib.kit.data import finding
+from cbmlib.kit.data.finding import Found, find_listed, find_samples, ignored_note, located, unwrap
 from cbmlib.kit.data.images import IMAGE_SUFFIXES, open_image
 from cbmlib.kit.data.inspection import Inspection
-from cbmlib.kit.data.names import folded
+from cbmlib.kit.data.names import folded, split_named
 from cbmlib.kit.data.source import Item, Listing, Source, check_class_count
 from cbmlib.kit.detection.boxes import VOC_CLASSES, Box, read_voc_boxes, read_yolo_boxes
 from cbmlib.kit.support.errors import UserError
@@ -39,7 +32,7 @@ BoxReader = Callable[[Path, int, int, Inspection], list[Box]]  # given the pictu
 class Annotations(Listing):
     root: str
     protocol: str = ""  # how the split departs from the usual one
-    keypoint_values: int = 0  # after the box in each label row
+    keypoints: int = 0  # the numbers after the box in each label row
     files: list[str] = field(default_factory=list)  # the images and their annotations
 
     def add(self, image: Path, annotation: Path, split: str, read_boxes: BoxReader, fault: str = "") -> None:
@@ -80,9 +73,7 @@ def voc_annotations(root: Path, encoding: str | None = None) -> Annotations:
         splits = {"train": lists("train"), "test": lists("val")}
         found.protocol = "VOC 2007 test is absent, so the train lists are trained on and the val lists scored"
     if not all(splits.values()):
-        raise UserError(
-            f"{root}: no image lists in VOC2007 or VOC2012/ImageSets/Main; unpack the archives there"
-        )
+        raise UserError(f"{root}: no lists in VOC2007 or VOC2012/ImageSets/Main; unpack the archives there")
     for split, paths in splits.items():
         for path in paths:
             year = path.parents[2]
@@ -102,15 +93,12 @@ def yaml_annotations(path: Path, encoding: str | None = None) -> Annotations:
         notes.append(f"{len(repeated)} name(s) stand for more than one class, such as '{repeated[0]}'")
     base = str(values.get("path", "."))
     # A path of another machine stands for the folder of its name beside the YAML, or for the YAML's own.
-    places = [
-        located(path.parent, base),
-        located(Path(), base),
-        located(path.parent, re.split(r"[/\\]", base)[-1] or base),
-    ]
+    last = re.split(r"[/\\]", base)[-1] or base
+    places = [located(path.parent, base), located(Path(), base), located(path.parent, last)]
     root = next(filter(os.path.isdir, places), path.parent)
 
     found = Annotations(classes, root=str(root.resolve()), warnings=notes)
-    found.keypoint_values = _keypoint_values(path, values.get("kpt_shape"))
+    found.keypoints = _keypoint_values(path, values.get("kpt_shape"))
     _add_split(found, path, "train", values.get("train"), encoding)
     with_test = deepcopy(found) if "test" in values else None
     _add_split(found, path, "val", values.get("val") or values.get("validation"), encoding)
@@ -138,17 +126,12 @@ def _add_split(found: Annotations, yaml: Path, key: str, entries: Any, encoding:
     # classes.txt and .cache files are the labelling tools' and ultralytics' own.
     unused = set(listed.others) - set(labels_of.values())
     listed.others = sorted(path for path in unused if path.name != "classes.txt" and path.suffix != ".cache")
-    found.warnings += listed.notes + ignored_note(
-        listed.others, root, "are neither an image nor the labels in use of one"
-    )
+    found.warnings += listed.notes + ignored_note(listed.others, root, "are no image, nor labels in use")
     found.dropped += listed.too_many_strays(key)
-    for file in listed.strays():
-        found.left_out[os.path.relpath(file, root)] = f"{key} files in formats that cannot be read"
+    found.left_out |= {os.path.relpath(file, root): finding.UNREADABLE_FORMATS for file in listed.strays()}
 
     faults = _label_faults(labels_of, listed.others, found.warnings)
-    read = partial(
-        read_yolo_boxes, classes=len(found.classes), encoding=encoding, keypoint_values=found.keypoint_values
-    )
+    read = partial(read_yolo_boxes, classes=len(found.classes), encoding=encoding, keypoints=found.keypoints)
     for image, labels in labels_of.items():
         found.add(image, labels, "train" if key == "train" else "test", read, faults.get(image, ""))
     found.split_source = f"the YAML's train and {key}"
@@ -168,7 +151,7 @@ def _label_faults(labels_of: dict[Path, Path], unused: list[Path], warnings: lis
         "put its labels in a .txt of its name, beside it or under labels/ in place of images/, "
         "and leave that file empty for background"
     )
-    if min(len(unlabelled), len(unmatched)) > MOST_DROPPED * len(labels_of):
+    if min(len(unlabelled), len(unmatched)) > finding.MOST_DROPPED * len(labels_of):
         reason = f"it has no label file, while {len(unmatched):,} match no image, such as {unmatched[0].name}"
         faults |= dict.fromkeys(unlabelled, f"{reason}; {remedy}")
     elif 2 * len(unlabelled) > len(labels_of):
@@ -189,8 +172,6 @@ def _label_faults(labels_of: dict[Path, Path], unused: list[Path], warnings: lis
 def _class_names(path: Path, names: Any, count: Any) -> list[str]:
     stated = None if count is None else _whole_number(count)
     check_class_count(path, stated or 0)
-    if isinstance(names, (list, dict)):
-        check_class_count(path, len(names))
     if isinstance(names, dict) and set(map(_whole_number, names)) == set(range(len(names))):
         names = [names[key] for key in sorted(names, key=lambda key: _whole_number(key) or 0)]
     elif names is None and stated:
@@ -221,13 +202,12 @@ def _add_files(listed: Found, yaml: Path, root: Path, entry: str, encoding: str 
     """Add the images of a folder or a list. A folder's other files and its labels are added as others."""
     # Roboflow exports ../train/images for a folder beside the YAML, and Colab /content/data/train/images.
     parts = re.split(r"[/\\]", entry.rstrip("/\\"))
-    most_lost = len(parts) - 1 if re.match(r"[/\\]|\.\.|\w:", entry) else 0
+    fewest_kept = 1 if split_named(parts[-1]) or len(parts) == 2 else 2  # `images` alone could be any split.
+    most_lost = max(0, len(parts) - fewest_kept) if re.match(r"[/\\]|\.\.|\w:", entry) else 0
     places = [located(root, "/".join(parts[lost:])) for lost in range(most_lost + 1)]
     source = next(filter(os.path.exists, places), None)
     if source is None:
-        raise UserError(
-            f"{yaml}: {places[0]} does not exist; put the data there (a download block is never run)"
-        )
+        raise UserError(f"{yaml}: {places[0]} does not exist; put the data there (`download` is never run)")
     source = Path(os.path.normpath(source))
     if not source.is_dir():
         lines = [line.strip().strip('"') for line in read_text(source, encoding, listed.notes).split("\n")]

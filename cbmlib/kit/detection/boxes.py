@@ -64,9 +64,9 @@ def read_yolo_boxes(
     inspection: Inspection,
     classes: int,
     encoding: str | None,
-    keypoint_values: int,
+    keypoints: int,
 ) -> list[Box]:
-    """Read rows of a class and then a box, a polygon, or a box with `keypoint_values` more numbers."""
+    """Read rows of a class and then a box, a polygon, or a box with `keypoints` more numbers."""
     text = _text(path, encoding, inspection) if path.exists() else ""
     boxes = []
     for number, line in enumerate(text.split("\n"), 1):
@@ -74,14 +74,14 @@ def read_yolo_boxes(
             continue
         numbers = _numbers(_cells(line))
         values = numbers[1:]
-        if len(values) in (4, 4 + keypoint_values):
+        if len(values) in (4, 4 + keypoints):
             x, y, across, down = values[:4]
             corners = (x - across / 2, y - down / 2, x + across / 2, y + down / 2)
-        elif len(values) >= 6 and len(values) % 2 == 0 and not keypoint_values:
+        elif len(values) >= 6 and len(values) % 2 == 0 and not keypoints:
             corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
             inspection.notes.append("have rows read as polygons (for keypoints, give kpt_shape in the YAML)")
         else:
-            more = f" and the {keypoint_values} numbers of kpt_shape" if keypoint_values else ""
+            more = f" and the {keypoints} numbers of kpt_shape" if keypoints else ""
             hint = "; for keypoints, give kpt_shape in the YAML" if len(values) > 5 and not more else ""
             raise ValueError(
                 f"line {number} should read 'class x y width height'{more}, got '{line.strip()[:80]}'{hint}"

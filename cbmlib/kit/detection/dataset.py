@@ -44,13 +44,12 @@ class DetectionSet(Checked):
         super().__init__(folder)
         self.protocol: str = self._index["protocol"]
         self.warnings += [self.protocol] if self.protocol else []
+        levels = self.reading["levels"]
         self._samples: dict[str, list[Sample]] = {"train": [], "test": []}
         for split, rows in self._index.pop("samples").items():
             for digest, stored_boxes, path, width, height in rows:
                 boxes = [Box(label, tuple(corners), difficult) for label, corners, difficult in stored_boxes]
-                self._samples[split].append(
-                    Sample(path, width, height, boxes, self.reading["levels"], digest)
-                )
+                self._samples[split].append(Sample(path, width, height, boxes, levels, digest))
 
     @staticmethod
     def describe(check: Check) -> dict[str, Any]:
@@ -87,14 +86,14 @@ class DetectionSet(Checked):
         return sample.picture()
 
     def examples(self, side: int, count: int) -> np.ndarray:
-        return np.stack([to_square(self.picture(sample), side) for sample in self._samples["train"][:count]])
+        return np.stack([to_square(sample.picture(), side) for sample in self._samples["train"][:count]])
 
     def mean_crops(self, recipe: Recipe) -> np.ndarray:
         """Return the mean picture of each class's objects; a class with none gets the mean of the rest."""
         sums = np.zeros((len(self.classes), _CROP_SIDE, _CROP_SIDE, 3))
         counts = np.zeros(len(self.classes))
         for sample in self.split("train", recipe):
-            picture = self.picture(sample)
+            picture = sample.picture()
             width, height = picture.size
             for box in sample.boxes:
                 region: Any = tuple(np.multiply(box.corners, (width, height, width, height)))

@@ -18,15 +18,13 @@ def is_a_data_set(path: Path, results: Path) -> bool:
         return path.is_file() or path.suffix.lower() in _LISTINGS
     if present := [entry for entry in CATALOG.values() if _lies_in(entry, path)]:
         return any(is_folder_of(entry, path) for entry in present)
-    passed_over = [folder.resolve() for folder in (results, path / "weights") if folder != path]
-    return any(
-        file.name.lower().endswith(_SAMPLES)
-        for folder, files in walk(path, [])
-        if not any(
-            up.is_relative_to(path.resolve()) and folder.resolve().is_relative_to(up) for up in passed_over
-        )
-        for file in files
-    )
+    ours = [own for own in (results.resolve(), (path / "weights").resolve()) if path.resolve() in own.parents]
+    filled = (folder for folder, files in walk(path, [], deepest=100) if any(map(_is_sample, files)))
+    return any(not any(map(folder.resolve().is_relative_to, ours)) for folder in filled)
+
+
+def _is_sample(file: Path) -> bool:
+    return file.name.lower().endswith(_SAMPLES)
 
 
 def is_folder_of(entry: Entry, path: Path) -> bool:
@@ -36,6 +34,7 @@ def is_folder_of(entry: Entry, path: Path) -> bool:
 
 
 def _lies_in(entry: Entry, path: Path) -> bool:
+    """Say whether `path` is or holds a folder with the set's name and its form."""
     if not (entry.archives or entry.kaggle) or not is_present(entry, path):
         return False
     folder = present_folder(entry, path)
@@ -45,4 +44,5 @@ def _lies_in(entry: Entry, path: Path) -> bool:
     train = [inner for inner in subfolders(top) if split_named(inner.name) == "train" and subfolders(inner)]
     classes = subfolders(train[0] if train else top)
     is_a_part = bool(train) and folder != path  # A class of the user's would have no splits inside.
-    return is_a_part or len(classes) == entry.size[0] or not any(map(holds_images, classes))
+    has_its_own_layout = bool(entry.archives) and not any(map(holds_images, classes))
+    return is_a_part or has_its_own_layout or len(classes) == entry.size[0]

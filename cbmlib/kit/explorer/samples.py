@@ -8,7 +8,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -20,7 +19,7 @@ from cbmlib.kit.data.inspection import Inspection, VolumeForm
 from cbmlib.kit.data.names import NONE
 from cbmlib.kit.data.offline import sample_photographs
 from cbmlib.kit.data.scale import common_levels
-from cbmlib.kit.data.source import Listing
+from cbmlib.kit.data.source import Listing, Loader
 from cbmlib.kit.data.volumes import VOLUME_SUFFIXES, read_volume
 from cbmlib.kit.experiments.params import load_recipes, merged
 from cbmlib.kit.support.errors import UserError
@@ -114,9 +113,7 @@ def _read_scan(path: Path, size: Size) -> Sample:
     return _read(partial(read_volume, path, VolumeForm(size.volume_shape, size.volume_fit)), size)
 
 
-def _read(
-    load: Callable[[Inspection], Image.Image | np.ndarray], size: Size, stored: object = None
-) -> Sample:
+def _read(load: Loader, size: Size, stored: object = None) -> Sample:
     """`stored` is the side at which training would keep a small picture, to enlarge it by batch."""
     loaded = load(inspection := Inspection(lenient=True))  # What training refuses can still be looked at.
     if inspection.span:  # A picture of over 8 bits is scaled as a set of such pictures is.
@@ -149,9 +146,8 @@ def _own_album(path: Path, data: Path) -> Album:
         options = {"data": _short(path) if path.is_dir() else "your/folder"}
         return Album(label, _photograph_sizes(), _pages(found.samples, root, read_image), options, place)
     if scans:
-        return Album(
-            label, _volume_sizes(), _pages(scans, root, _read_scan), {"data": "your/scans.csv"}, place
-        )
+        options = {"data": "your/scans.csv"}
+        return Album(label, _volume_sizes(), _pages(scans, root, _read_scan), options, place)
 
     listings = [file for file in found.others if file.suffix.lower() in _LISTING_SUFFIXES]
     if len(listings) == 1:
@@ -169,19 +165,15 @@ def _own_album(path: Path, data: Path) -> Album:
 
 def _pages(files: list[Path], root: Path, read: Callable[[Path, Size], Sample]) -> list[Page]:
     """A file's class is the folder that holds it."""
-    names = [file.relative_to(root).as_posix() for file in files]
-    return [
-        Page(name, name.rpartition("/")[0], partial(read, file))
-        for name, file in zip(names, files, strict=True)
-    ]
+    names = {file: file.relative_to(root).as_posix() for file in files}
+    return [Page(name, name.rpartition("/")[0], partial(read, file)) for file, name in names.items()]
 
 
 def _listed_album(entry: catalog.Entry, data: Path, options: dict[str, str]) -> Album:
     @lru_cache(maxsize=1)
     def listing(size: Recipe) -> Listing:
-        return catalog.source_of(
-            entry, size, data, Resources(split_column=NONE if entry.path else None)
-        ).read()
+        resources = Resources(split_column=NONE if entry.path else None)  # To look needs no split.
+        return catalog.source_of(entry, size, data, resources).read()
 
     def read(position: int, size: Size) -> Sample:
         assert size is not None
