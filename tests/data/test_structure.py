@@ -180,6 +180,7 @@ def test_people_whom_the_given_split_keeps_apart_raise_no_question(listed):
         "case_{p}/{k}",
         "{n}-m{p}",
         "p{p}v{k}",
+        "img{n}P{p}",
     ],
 )
 def test_paths_that_repeat_as_people_do_ask_and_the_advice_holds_them_together(tmp_path, check, form):

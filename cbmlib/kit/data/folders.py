@@ -81,7 +81,7 @@ def _places(root: Path, ways: dict[Path, Way], filled: set[Path], resources: Res
     elif top_are_classes or (training | scored <= unmarked and not is_doubtful):
         places = {folder: Place("", way) for folder, way in ways.items()}
     elif training:
-        raise _question(root, sorted(unmarked), training, "lie beside a training folder that holds")
+        raise _question(root, sorted(unmarked), training, "folders lie beside the training set of", False)
     else:
         folders = some_of(sorted({place.split_folder for place in places.values()} - {""}))
         raise UserError(
@@ -94,7 +94,8 @@ def _places(root: Path, ways: dict[Path, Way], filled: set[Path], resources: Res
         places = {folder: p._replace(way=p.way[:1] + p.way[2:]) for folder, p in places.items()}
     while not top_are_classes and (sources := _sources(places.values())):
         if not chosen:
-            raise _question(root, list(sources), set().union(*sources.values()), "hold the same folders:")
+            classes = set().union(*sources.values())
+            raise _question(root, list(sources), classes, "these folders hold", is_scored)
         places |= {f: p._replace(way=p.way[1:]) for f, p in places.items() if p.way and p.way[0] in sources}
     return places
 
@@ -143,13 +144,14 @@ def _sources(places: Iterable[Place]) -> dict[str, set[str]]:
     return {folder: names for folder, names in shared.items() if names and counts[folded(folder)] == 1}
 
 
-def _question(root: Path, folders: list[str], classes: set[str], relation: str) -> UserError:
-    return UserError(
-        f"{root}: {some_of(folders)} {relation} {some_of(sorted(classes))}. Say which reading is right:\n"
-        f'  the inner folders are the classes, and this is the test set: SET="split_column={folders[-1]}"\n'
-        f'  the inner folders are the classes, and none is a test set: SET="split_column={NONE}"\n'
-        f"  the outer folders are the classes: {_AS_CLASSES}"
-    )
+def _question(root: Path, folders: list[str], classes: set[str], how: str, is_scored: bool) -> UserError:
+    readings = [
+        f'the inner folders are the classes, and this is the test set: SET="split_column={folders[-1]}"',
+        f'the inner folders are the classes, and the outer ones are no splits: SET="split_column={NONE}"',
+        f"the outer folders are the classes: {_AS_CLASSES}",
+    ]
+    problem = f"{root}: {how} {some_of(sorted(classes))}: {some_of(folders)}. Say which reading is right:"
+    return UserError("\n  ".join([problem, *readings[is_scored:]]))
 
 
 def _fill(listing: Listing, root: Path, by_class: dict[Place, Found]) -> None:
@@ -182,12 +184,13 @@ def _fill(listing: Listing, root: Path, by_class: dict[Place, Found]) -> None:
             listing.dropped += found.too_many_strays(name_of(found.folders[0]))
             listing.left_out |= dict.fromkeys(map(name_of, found.strays()), UNREADABLE_FORMATS)
             others += found.others
-            split_folders.add(split_folder or "of the classes")
+            split_folders.add(split_folder)
         elif split in ("train", ""):
             listing.problems.append(f"{name_of(found.folders[0])}: an empty class; fill or remove it")
 
     listing.classes = [trained.get(name, name) for name in labels]
-    listing.split_source = f"the folders {some_of(sorted(split_folders))}"
+    listing.split_source = f"the folders {some_of(sorted(split_folders - {''}))}"
+    listing.split_source += " and the rest" if "" in split_folders else ""
     listing.settle_splits()
     listing.left_out |= dict.fromkeys(map(name_of, loose), "images in no class folder")
     listing.warnings += ignored_note(loose + others, root, "are not images in a class folder")

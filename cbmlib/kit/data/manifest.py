@@ -23,7 +23,7 @@ from cbmlib.kit.support.settings import Resources
 
 Rows = dict[int, Row]  # by their line in the file
 
-_SPLIT_HINTS = {"split", "fold", "kfold", "set", "subset", "partition", "holdout", "heldout", "held", "eval"}
+_SPLIT_HINTS = {"split", "fold", "kfold", "set", "subset", "partition", "holdout", "held", "usage", "eval"}
 _YES = {"1", "true", "yes", "y", "x"}
 
 
@@ -105,7 +105,7 @@ def _may_be_a_split(column: str, values: list[str], labels: list[str]) -> bool:
         return False
     words = set(words_in(column))
     is_a_flag = split_named(column) and (len(words) == 1 or words & {"is", "in", "for"})
-    if is_a_flag or words & _SPLIT_HINTS or any(map(split_named, counts)):
+    if is_a_flag or words & _SPLIT_HINTS or any(map(split_named, counts)) or "tr" in counts:
         return True
     if len(counts) > 3 or len(values) < 20 or len(pairs) < 0.9 * len(counts) * len(sizes):
         return False
@@ -114,7 +114,8 @@ def _may_be_a_split(column: str, values: list[str], labels: list[str]) -> bool:
     # A split is lopsided, has a round share, and gives each label just that share.
     shares = {value: count / len(values) for value, count in counts.items()}
     is_even = all(abs(count - shares[value] * sizes[label]) < 1 for (value, label), count in pairs.items())
-    is_round = any(abs(max(counts.values()) - part / 100 * len(values)) < 1 for part in range(70, 95, 5))
+    usual = range(70 if len(counts) == 2 else 60, 95, 5)
+    is_round = any(abs(max(counts.values()) - part / 100 * len(values)) < 1 for part in usual)
     return stands_in_blocks or (is_even and is_round)
 
 

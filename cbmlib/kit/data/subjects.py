@@ -107,7 +107,7 @@ def _matches(pattern: str, paths: Sequence[str]) -> list[str]:
 
 
 def _candidates(listing: Listing, samples: list[Sample]) -> Iterator[_Candidate]:
-    """Yield each column, each of the last two folders, and each start and each field of the file names."""
+    """Yield each column, the last two folders, and the starts, fields and numbers of the file names."""
     rows = range(len(samples))
     for column, cells in listing.columns.items():
         values = [canonical(cells[sample.row]) for sample in samples]
@@ -125,7 +125,8 @@ def _candidates(listing: Listing, samples: list[Sample]) -> Iterator[_Candidate]
     field, gap = f"[^{gaps}/]+", f"[{gaps}]+"
     patterns = ["^" + gap.join([field] * count) for count in range(1, 5)]
     patterns += ["^[^0-9/]*[0-9]+", *(f"^(?:{field}{gap}){{{count}}}({field})" for count in range(1, 5))]
-    for pattern in patterns:
+    numbered = Counter(word for name in names for word in re.findall(r"([a-z]+)[-_ ]?[0-9]", name.lower()))
+    for pattern in patterns + [f"{word}[-_ ]?[0-9]+" for word, _ in numbered.most_common(6)]:
         yield _Candidate(_matches(pattern, names), stems, pattern=pattern)
 
 
@@ -140,7 +141,8 @@ def _repeats_like_subjects(candidate: _Candidate, samples: list[Sample]) -> bool
     shares = [count / len(samples) for count in Counter(sample.label for sample in samples).values()]
     count = sum(map(len, repeated.values()))
     says_id = bool({"id", "patient", "subject"}.intersection(words_in(candidate.column)))
-    if len(repeated) < max(_FEWEST_SUBJECTS, 0 if says_id else 2 * len(shares) + 1):
+    are_words = all(map(str.isalpha, repeated))  # A few words are more often kinds than people.
+    if len(repeated) < max(_FEWEST_SUBJECTS, 0 if says_id else (3 if are_words else 2) * len(shares) + 1):
         return False
     if not candidate.column and (count < len(samples) / 5 or all(map(split_named, repeated))):
         return False
