@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 
 from benchmarks.common import report, timed
-from cbmlib.kit.experiments.study import Study
+from cbmlib.kit import Study
 from cbmlib.kit.store.record import Record
 
 _ARMS = 6
@@ -25,7 +25,7 @@ def planning(scratch: Path) -> None:
                 )
                 earlier.store.save(record)
             study = Study("table2", "smoke", results=folder, seeds=seeds)
-            seconds[runs] = timed(study.missing) + timed(study.plan)
+            seconds[runs] = timed(study.print_plan)
     growth = seconds[3600] / seconds[900]
     measured = f"{seconds[3600]:.1f} s, {growth:.1f} times that of 900"
     report("planning 3,600 runs", measured, "5 s, and linear", seconds[3600] < 5 and growth < 6)

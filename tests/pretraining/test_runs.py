@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from cbmlib.kit.reporting.pretraining_plots import reconstructions_figure
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from cbmlib.kit import Experiment, plot_reconstructions
 from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.experiments.params import Experiment
 from cbmlib.kit.inference.predicting import predict_csv
 from cbmlib.kit.inference.saved import save_model
 from cbmlib.kit.models import build_model
@@ -144,10 +143,10 @@ def test_the_kept_encoder_predicts_as_its_probe_was_scored(tmp_path):
 
 def test_the_figure_is_drawn_from_the_records(tmp_path):
     a_study = study(tmp_path, EXPERIMENT, regimes="conventional,mae,clmae", settings=SMALL)
-    assert "missing" in reconstructions_figure(a_study.results()).figure.axes[0].texts[0].get_text()
+    assert plot_reconstructions(a_study.runs()) is None
     results = run_here(a_study)
     assert [e["clmae.factor"] for e in results.records[-1].history] == pytest.approx([1, 1 / 3, -1], abs=1e-6)
-    axes = reconstructions_figure(results).figure.axes
+    axes = plot_reconstructions(a_study.runs()).axes
     assert len(axes) == 2 * (1 + 3)
     seen = axes[1].images[0].get_array()[:32, :32]
     assert (seen == 128).all(-1).mean() == pytest.approx(0.75, abs=0.01)

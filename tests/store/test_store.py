@@ -8,12 +8,12 @@ import pytest
 from cbmlib.kit.cli import rerun
 from cbmlib.kit.executors.job import execute
 from cbmlib.kit.executors.local import worker_environment
-from cbmlib.kit.experiments.identity import Basis, run_of
+from cbmlib.kit.experiments.identity import run_of
 from cbmlib.kit.store.folder import Store, read_record
 from cbmlib.kit.store.record import pack
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.training.checkpoint import checkpoint_history
-from tests.helpers import ROOT, design_of, jobs_of, run_here, study, table_of
+from tests.helpers import ROOT, design_of, jobs_of, missing, run_here, study, table_of
 
 FIXTURES = ROOT / "tests" / "fixtures"
 BINS = {"counts": [4], "confidence": [0.75], "accuracy": [0.5]}
@@ -42,7 +42,7 @@ def test_a_truncated_record_or_checkpoint_costs_only_its_run(tmp_path):
     record = a_study.store.folder / f"{job.run.key}.json"
     record.write_bytes(record.read_bytes()[:100])
     with pytest.warns(UserWarning, match="record .* is damaged"):
-        assert [missing for _, missing in a_study.missing()] == [job]
+        assert missing(a_study) == [job]
     stop_after_one_epoch(job, a_study.store)
     checkpoint = a_study.store.checkpoint(job.run)
     checkpoint.write_bytes(checkpoint.read_bytes()[:-500])
@@ -73,7 +73,7 @@ def test_results_folders_merge_by_copying(tmp_path):
     for seed in "01":
         run_here(study(tmp_path / seed, regimes="cbm", seeds=seed))
     shutil.copytree(tmp_path / "0", tmp_path / "1", dirs_exist_ok=True)
-    assert study(tmp_path / "1", regimes="cbm", seeds="0,1").missing() == []
+    assert missing(study(tmp_path / "1", regimes="cbm", seeds="0,1")) == []
 
 
 def test_workers_take_the_visible_gpus_in_turn(tmp_path, monkeypatch):
@@ -174,14 +174,6 @@ def test_stored_sensitivity_is_worked_out_again_from_the_predictions(tmp_path):
         assert read(sensitivity=90, specificity=100) is None
 
 
-@pytest.mark.parametrize(
-    ("settings", "earliest"), [("", 1), ("label_smoothing=0.1", 2), ("refresh_statistics=true", 3)]
-)
-def test_a_record_has_the_earliest_format_that_knows_its_settings(settings, earliest):
-    (condition,) = design_of("table2", "cpu", regimes="cbm", settings=settings).conditions
-    assert run_of(condition, 0, Basis("fp32", {})).format == earliest
-
-
 @pytest.mark.slow
 def test_a_finished_run_is_trained_again_for_its_model_alone(tmp_path):
     a_study = study(tmp_path, regimes="cbm", settings="epochs=2 train_images=32")
@@ -197,8 +189,8 @@ def test_every_committed_record_has_the_key_that_it_was_published_under():
     paths = list((ROOT / "results/cpu/runs").glob("*.json"))
     assert {read_record(path).run.key for path in paths} == {path.stem for path in paths}
     (condition,) = design_of("table2", "cpu", regimes="cbm").conditions
-    assert run_of(condition, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "44992a17053360d6414a"
+    assert run_of(condition, 0, "fp32", {"data": "6be351ba5ec370f17604"}).key == "44992a17053360d6414a"
     (condition,) = design_of(
         "table2", "paper", models="resnet18", datasets="cifar10", regimes="cbm"
     ).conditions
-    assert run_of(condition, 0, Basis("fp32", {"data": "6be351ba5ec370f17604"})).key == "71ee92212f355461f29f"
+    assert run_of(condition, 0, "fp32", {"data": "6be351ba5ec370f17604"}).key == "71ee92212f355461f29f"

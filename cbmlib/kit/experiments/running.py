@@ -237,13 +237,16 @@ class Runner:
                 return None
             return self.jobs_of(run.condition, to_train=True).get(run.seed)
 
+        keyed = 0
         with suppress(OutOfTime):
             for run in plan:
                 if is_past(self.request.deadline):
                     break
                 if job := job_to_train(run):
                     # `status` follows runs by key, and reading more data has made more keys known.
-                    save_intent(self.store, intent_of(self.design.name, plan, workers))
+                    if len(self.inputs.hashes) != keyed:
+                        keyed = len(self.inputs.hashes)
+                        save_intent(self.store, intent_of(self.design.name, plan, workers))
                     taken.add(job.run.key)
                     progress.expect(job)
                     yield job
