@@ -47,7 +47,7 @@ FLAGS = $(call flag,PROFILE,profile) $(call flag,DATA,data) $(call flag,RESULTS,
 	$(call flag,EXECUTOR,executor) $(call flag,HOURS,hours) $(call flag,UNTIL_EPOCH,until-epoch) \
 	$(call flag,SWEEP,sweep) $(call flag,BASELINE,baseline) $(call switch,FORCE,force) \
 	$(call switch,SEARCH,search) $(call switch,SKIP_UNREADABLE,skip-unreadable) \
-	$(call switch,DRY_RUN,dry-run) $(call switch,KEEP_MODELS,keep-models)
+	$(call switch,DRY_RUN,dry-run) $(call switch,KEEP_MODELS,keep-models) $(call switch,FRESH,fresh)
 CBM = CBM_MAKE_PID=$$PPID exec $(PY) -P -m cbmlib.kit.cli
 
 EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 \
@@ -66,10 +66,11 @@ help:
 	@echo '  occlusion, curricula, clmae              CBM beside Cutout and its kin, SPL and its kin, CL-MAE'
 	@echo '  augmentation, pspd                       CBM with crop and flip; self-paced distillation'
 	@echo '  augmentation_long, vessels               the same at 100 epochs; on real 3-D brain vessels'
+	@echo '  full_cifar                               the cpu recipe on all of CIFAR-10'
 	@echo '  compare DATA=folder [SEARCH=1]           which way of training, and which model, for your own data?'
 	@echo '  experiment PARAMS=file.yaml              an experiment of your own'
 	@echo '  report                                   one page from the stored runs, without training'
-	@echo '  all                                      every table and figure under one plan, then the report'
+	@echo '  all                                      every table and figure in turn, then the report'
 	@echo '  rerun RUN=key                            retrain a stored run and compare it with its record'
 	@echo 'Tools'
 	@echo '  status [TARGET=table2]   finished, running, paused, failed and missing runs, and the time left'
@@ -87,7 +88,7 @@ help:
 	@echo '  host-check   install and run at the versions of HOST=colab, kaggle, or oldest (torch 2.6)'
 	@echo 'Variables'
 	@echo '  PROFILE=smoke|demo|cpu|paper  DATA=data  RESULTS=results  JOBS=n  EXECUTOR=local|slurm'
-	@echo '  HOURS=2  UNTIL_EPOCH=65  DRY_RUN=1  FORCE=1  KEEP_MODELS=1  SKIP_UNREADABLE=1'
+	@echo '  HOURS=2  UNTIL_EPOCH=65  DRY_RUN=1  FORCE=1  FRESH=1  KEEP_MODELS=1  SKIP_UNREADABLE=1'
 	@echo '  MODELS, DATASETS, REGIMES, SEEDS (comma-separated)  BASELINE=cbm'
 	@echo '  SET="epochs=10 cbm.grid=8"  PARAMS=file.yaml  SWEEP="cbm.grid=2,4,8"  SEARCH=1'
 

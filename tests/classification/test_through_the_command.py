@@ -29,7 +29,7 @@ def test_always_saying_cancer_is_sensitive_in_a_new_and_in_a_released_record(tmp
     def sensitivity_and_specificity():
         command("run", "pspd", "--data=scans", "--regimes=first.py", *SMOKE)
         (table,) = tmp_path.rglob("pspd.csv")
-        (row,) = pd.read_csv(table).itertuples()
+        *_, row = pd.read_csv(table).itertuples()
         return row.sensitivity_mean, row.specificity_mean
 
     assert sensitivity_and_specificity() == (100, 0)

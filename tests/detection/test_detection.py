@@ -118,7 +118,7 @@ def test_a_users_regime_meets_the_real_detector_in_the_rehearsal_and_the_preview
     attach = "    def attach(self, model):\n        assert model.model[-1].nc in (2, 3)\n\n    def set_epoch"
     path = tmp_path / "mine.py"
     path.write_text((ROOT / "docs/examples/fade.py").read_text().replace("    def set_epoch", attach))
-    faded, blurred = preview(study(tmp_path, "table3", regimes=f"{path},cbs")).values()
+    faded, blurred = preview(study(tmp_path, "table3", regimes=f"{path},cbs", baseline="cbs")).values()
     assert faded[-1].applied == {"strength": pytest.approx(0.8)}
     first_edges, last_edges = (abs(np.diff(view.picture, axis=0)).max() for view in blurred)
     assert first_edges < last_edges

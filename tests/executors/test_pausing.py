@@ -62,9 +62,11 @@ def test_a_paused_record_without_its_checkpoint_says_so_and_labels_nothing(tmp_p
 
 
 @pytest.mark.slow
-def test_a_run_begun_in_one_precision_goes_on_where_another_is_usual(tmp_path):
+def test_a_run_begun_in_one_precision_goes_on_on_a_gpu_where_another_is_usual(tmp_path, monkeypatch):
     (begun,) = jobs_of(paused := study(tmp_path, regimes="cbm", settings="precision=bf16", until_epoch=1))
     run_here(paused)
+    assert [job.run.precision for job in jobs_of(study(tmp_path, regimes="cbm"))] == ["fp32"]
+    monkeypatch.setattr("cbmlib.kit.experiments.inputs.Inputs.device", lambda *_: "cuda")
     assert [job.run.key for job in jobs_of(study(tmp_path, regimes="cbm"))] == [begun.run.key]
 
 

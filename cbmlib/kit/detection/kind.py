@@ -10,7 +10,6 @@ from cbmlib.kit.data.catalog import Entry
 from cbmlib.kit.detection.dataset import DetectionSet, prepare_detection
 from cbmlib.kit.detection.offline import keep_ultralytics_offline
 from cbmlib.kit.models import DETECTORS
-from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
 from cbmlib.kit.training.interface import Outcome, Task
@@ -41,7 +40,6 @@ class Detection(TaskKind):
     unused_settings = (*_CLASSIFIERS_SETTINGS, *PROBE_SETTINGS)
     metric = "map50"
     metrics = ("map50", "map50_voc")
-    class_score_title = "AP@0.5 by class"
     pixel_range = (0.0, 1.0)
     has_boxes = True
 
@@ -67,9 +65,6 @@ class Detection(TaskKind):
 
     def rate_text(self, recipe: Recipe) -> str:
         return "linear decay"
-
-    def class_scores(self, record: Record) -> dict[str, list[float | None]]:
-        return {"ultralytics": record.details["ap50"], "VOC": record.details["ap50_voc"]}
 
     def train(self, task: Task) -> Outcome:
         keep_ultralytics_offline(task.data / "ultralytics")

@@ -49,7 +49,10 @@ class Inputs:
     """Prepares each input when it is first asked for, and remembers one that could not be had."""
 
     def __init__(
-        self, request: Request, begun_keys: Callable[[], set[str]] = set, remote_gpu: bool | None = None
+        self,
+        request: Request,
+        begun_keys: Callable[[str], set[str]] = lambda device: set(),
+        remote_gpu: bool | None = None,
     ) -> None:
         """`remote_gpu` says whether a cluster's nodes have one; None means this machine."""
         self.request, self._begun_keys, self.remote_gpu = request, begun_keys, remote_gpu
@@ -145,7 +148,7 @@ class Inputs:
                 _check_similarity(matrix, condition, request)
         self.hashes[condition] = inputs = {"data": dataset.fingerprint} | inputs
         precisions = [self.precision(condition), *(PRECISIONS if condition.any_precision else ())]
-        begun = self._begun_keys()
+        begun = self._begun_keys(device)
         curves = request.profile_folder / "tensorboard"
         jobs = {}
         for seed in condition.seeds:

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterable
 from itertools import count
 from pathlib import Path
 
+from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import Results
+from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.bars import say
 from cbmlib.kit.support.files import digest_of
 from cbmlib.kit.support.project import file_stems, is_run_by_hand, short_path
@@ -86,6 +88,13 @@ def keep_out_of_git(request: Request, keys: Iterable[str], name: str | None = No
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", encoding="utf-8") as file:  # Appending loses nothing of another command's.
             file.write("\n" + "\n".join(new) + "\n")
+
+
+def keep_stored_runs_out_of_git(request: Request) -> None:
+    """Ignore the records on someone's own data that were merged or copied in."""
+    records = Store(request.runs_folder).everything()
+    if keys := [record.run.key for record in records if record.run.recipe.dataset not in CATALOG]:
+        keep_out_of_git(request, keys)
 
 
 def _rows(table: Path) -> list[dict[str, str]]:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from cbmlib.kit.data.catalog import CATALOG, check_outside, is_present
+from cbmlib.kit.data.catalog import check_outside, is_present
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.executors.local import run_locally, workers_for
 from cbmlib.kit.executors.progress import Expected, Progress
@@ -20,7 +20,7 @@ from cbmlib.kit.experiments.downloads import dry_run_lines
 from cbmlib.kit.experiments.experiment import Experiment
 from cbmlib.kit.experiments.identity import all_records, match
 from cbmlib.kit.experiments.inputs import Inputs
-from cbmlib.kit.experiments.outputs import keep_out_of_git, output_folder
+from cbmlib.kit.experiments.outputs import keep_out_of_git, keep_stored_runs_out_of_git, output_folder
 from cbmlib.kit.experiments.plan import PlannedRun, make_plan, plan_lines
 from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import ConditionResult, Results, model_fault
@@ -166,9 +166,11 @@ class Runner:
         self.design = design
         self.inputs.serve(design.request)
 
-    def _begun_keys(self) -> set[str]:
+    def _begun_keys(self, device: str) -> set[str]:
+        """Return the runs that need not start anew. Only a GPU goes on with another precision's."""
         records = all_records(self.store, self.request.profile.name, self.request.fresh)
-        return {record.run.key for record in records if record.is_finished} | self.store.checkpoints().keys()
+        finished = {record.run.key for record in records if record.is_finished}
+        return finished | self.store.checkpoints().keys() if device == "cuda" else finished
 
     def _take_the_winners(self) -> bool:
         tried = self.results_so_far()
@@ -202,8 +204,7 @@ class Runner:
         self._unavailable.clear()  # The user may since have supplied what was lacking.
         self._prepare_own_data()
         self.store.tidy_finished()
-        if own := [r.run.key for r in self.store.everything() if r.run.recipe.dataset not in CATALOG]:
-            keep_out_of_git(self.request, own)
+        keep_stored_runs_out_of_git(self.request)
         plan = self.planned_runs()
         workers = self.workers(plan)
         expected = {

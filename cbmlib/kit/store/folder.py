@@ -52,13 +52,10 @@ class Store:
             write_text(self._failure(key), text)
             return
         path = self.folder / f"{key}.json" if record.is_finished else self._pause(key)
-        earlier = self._record_at(path)
-        if earlier is None and path.exists():
+        if path.exists() and self._record_at(path) is None:
             (self.work / "set_aside").mkdir(parents=True, exist_ok=True)
             path.rename(self.work / "set_aside" / f"{key}.{uuid.uuid4().hex[:8]}.json")
-        # A paused record that came without its checkpoint stays until the new try has caught up.
-        if record.is_finished or earlier is None or len(record.history) >= len(earlier.history):
-            write_text(path, text, durable=record.is_finished)
+        write_text(path, text, durable=record.is_finished)
         if record.is_finished:
             self.tidy(record.run)
 

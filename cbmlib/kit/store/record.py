@@ -14,17 +14,6 @@ from cbmlib.kit.support.files import digest_of
 from cbmlib.kit.support.settings import Recipe
 
 FORMAT = 4
-_FORMAT_2_SETTINGS = {
-    "rate_schedule",
-    "nesterov",
-    "label_smoothing",
-    "class_weights",
-    "normalisation",
-    "probe_epochs",
-    "probe_batch_size",
-    "probe_rate",
-    "probe_views",
-}
 # Raise this when a change to training gives other results for the same settings.
 ALGORITHM = 1
 _MOST_PACKED_BYTES = 40_000_000  # ten million samples
@@ -63,16 +52,6 @@ class Run(Frozen):
     def key(self) -> str:
         # The data's content identifies it, whatever its folder is called.
         return digest_of(self.model_dump(mode="json", exclude={"recipe": {"dataset"}}))
-
-    @property
-    def format(self) -> int:
-        """The earliest format that can hold this run, so that earlier releases read what they can."""
-        added = self.recipe.model_dump().keys() & Recipe.IMPLIED.keys()
-        if added - _FORMAT_2_SETTINGS:
-            return 3
-        if added or self.recipe.augmentation in ("randaugment", "resized_crop"):
-            return 2
-        return 1
 
     @property
     def title(self) -> str:

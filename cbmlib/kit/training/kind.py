@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from cbmlib.kit.data import catalog
 from cbmlib.kit.regimes import REGISTRY, Context, Regime
-from cbmlib.kit.store.record import Record
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
 from cbmlib.kit.training.interface import Outcome, Task
@@ -56,7 +55,6 @@ class TaskKind(ABC):
     extra: ClassVar[str] = "kit"
     unused_settings: ClassVar[tuple[str, ...]] = ()  # refused unless at their default
     metric: ClassVar[str] = "accuracy"
-    class_score_title: ClassVar[str] = "Accuracy (%) by class"
     pixel_range: ClassVar[tuple[float, float]] = (-1.0, 1.0)  # of the images that regimes see
     has_boxes: ClassVar[bool] = False
     pretrains: ClassVar[bool] = False
@@ -136,10 +134,3 @@ class TaskKind(ABC):
         if recipe.rate_schedule == "cosine":
             return "cosine"
         return ", ".join(str(epoch + 1) for epoch in recipe.drop_epochs) or "none"
-
-    def class_scores(self, record: Record) -> dict[str, list[float | None]]:
-        """Return each class's score, by protocol; None for a class with no test sample."""
-        labels = record.labels
-        counts = np.bincount(labels, minlength=len(record.classes))
-        hits = np.bincount(labels[record.predictions == labels], minlength=len(record.classes))
-        return {"": [100 * hit / count if count else None for hit, count in zip(hits, counts, strict=True)]}
