@@ -40,7 +40,7 @@ def test_the_work_is_shared_but_starts_no_process_that_a_kill_could_leave(monkey
     before = set(psutil.Process().children())
     seen = list(
         decoding.map_in_order(
-            lambda job: (job, threading.get_ident(), set(psutil.Process().children())), range(20), ""
+            lambda job: (job, threading.get_ident(), set(psutil.Process().children())), range(20), "", False
         )
     )
     jobs, threads, children = zip(*seen, strict=True)

@@ -157,7 +157,7 @@ def own_data(path: Path) -> Entry:
         return replace(entry, kind="detection")
     if suffix != ".npz":
         raise UserError(f"{path}: give a folder of class folders (unpacked), a CSV, an .npz or a data YAML")
-    shape = npz.sample_shape(path)
+    shape = npz.headers(path)["train"]["images"].sample_shape
     if len(shape) == 2:
         return replace(entry, native_side=max(shape))
     return replace(entry, kind="volumes", native_shape=(shape[0], shape[1], shape[2]))
@@ -195,10 +195,8 @@ def find_entry(name: str, data: Path) -> Entry:
 
 def is_present(entry: Entry, data: Path) -> bool:
     """Say whether the set can be prepared without a download. Nothing is read or checked."""
-    if entry.path:
-        return entry.path.exists()
     if not entry.archives and not entry.kaggle:
-        return True
+        return entry.path is None or entry.path.exists()
     packed = bool(entry.archives) and all(archive.path_in(data).is_file() for archive in entry.archives)
     return packed or present_folder(entry, data) is not None
 
@@ -244,8 +242,8 @@ def find_folder(entry: Entry, data: Path) -> Path:
 def prepare(entry: Entry, recipe: Recipe, resources: Resources, data: Path, cache: Path) -> Dataset:
     """Find, check and decode a classification set."""
     check_outside(entry, cache)
-    source, name = source_of(entry, recipe, data, resources), str(entry.path or entry.label)
-    dataset = Dataset(Check(name, resources, not entry.path).folder(source, cache, Dataset.describe))
+    check = Check(str(entry.path or entry.label), resources, as_distributed=not entry.path)
+    dataset = Dataset(check.folder(source_of(entry, recipe, data, resources), cache, Dataset.describe))
     check_complete(entry, dataset, resources)
     return dataset
 

@@ -16,7 +16,6 @@ from cbmlib.kit.data.images import ANIMATED
 from cbmlib.kit.data.inspection import VolumeForm, counted_notes
 from cbmlib.kit.data.names import some_of
 from cbmlib.kit.data.source import Listing, Source, check_class_count
-from cbmlib.kit.data.splits import held_for_validation, held_out
 from cbmlib.kit.data.subjects import ask_about_subjects, name_subjects
 from cbmlib.kit.data.volumes import unlike_scans, usual_geometry
 from cbmlib.kit.support.errors import UserError
@@ -94,14 +93,14 @@ class Check:
             self.stop_at(*ask_about_subjects(self.listing, samples, self.resources))
         leaks.name_groups(samples, self.as_distributed)
         if self.is_drawn:
-            held = held_out(*_labels_and_groups(samples), self.listing.test_share, "test")
+            held = leaks.held_out(*_labels_and_groups(samples), "test", self.listing.test_share)
             for sample, is_held in zip(samples, held, strict=True):
                 sample.split = "test" if is_held else "train"
         if not self.as_distributed:
             self.stop_at(*leaks.leave_out_copies(samples, self.noun))
             never_scored = self.kept("train")
             if self.listing.form and not self.kept("validation"):  # A part of training may serve as one.
-                held = held_for_validation(*_labels_and_groups(never_scored))
+                held = leaks.held_out(*_labels_and_groups(never_scored), "validation")
                 never_scored = [s for s, is_held in zip(never_scored, held, strict=True) if not is_held]
             self.levels = self.decoder.scale_by(never_scored)
             for sample in self.kept():

@@ -11,8 +11,8 @@ import numpy as np
 from cbmlib.kit.data.cache import INDEX, LEFT_OUT, PIXELS
 from cbmlib.kit.data.checking import Check
 from cbmlib.kit.data.inspection import VolumeForm
+from cbmlib.kit.data.leaks import held_out
 from cbmlib.kit.data.names import some_of
-from cbmlib.kit.data.splits import held_for_validation
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import digest_of
 from cbmlib.kit.support.settings import Recipe
@@ -85,8 +85,7 @@ class Checked:
 
     def used_by(self, recipe: Recipe) -> tuple[int, int]:
         """Return how many samples `recipe` trains on, and how many it is scored on."""
-        train, test = self.count("train"), self.count("test")
-        return min(train, recipe.train_images or train), min(test, recipe.test_images or test)
+        raise NotImplementedError
 
 
 class Dataset(Checked):
@@ -145,7 +144,7 @@ class Dataset(Checked):
         needs_validation = recipe.hold_out_validation or recipe.evaluate_on == "validation"
         if needs_validation and not self.count("validation"):
             train = np.flatnonzero(self.splits == "train")
-            held = held_for_validation(self.labels[train].tolist(), self._groups[train].tolist())
+            held = held_out(self.labels[train].tolist(), self._groups[train].tolist(), "validation")
             if not held.any():
                 raise UserError("the training set is too small to hold out a validation split; add samples")
             splits[train[held]] = "validation"

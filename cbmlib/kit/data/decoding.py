@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
@@ -20,9 +20,6 @@ from cbmlib.kit.data.scale import Levels, black_and_white, common_levels
 from cbmlib.kit.data.source import Item, Listing
 from cbmlib.kit.support.bars import progress_bar
 from cbmlib.kit.support.errors import UserError
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _TRIAL_JOBS = 16
 _WORTH_A_THREAD_SECONDS = 0.001
@@ -149,9 +146,7 @@ def _is_plain(picture: Image.Image) -> bool:
     return bool(some.getcolors(8)) or (sum(greys[24:-24]) < 0.03 * sum(greys) and any(greys[-24:]))
 
 
-def map_in_order(
-    work: Callable[[Job], Result], jobs: Sequence[Job], label: str, one_by_one: bool = False
-) -> Iterator[Result]:
+def map_in_order(work: Callable[..., Any], jobs: Sequence[Any], label: str, serial: bool) -> Iterator[Any]:
     """Yield `work(job)` for each job.
 
     Threads do the work, since the decoders let go of the interpreter. Unlike processes, they need not
@@ -168,7 +163,7 @@ def map_in_order(
             yield result
 
         rest = jobs[_TRIAL_JOBS:]
-        if one_by_one or quickest < _WORTH_A_THREAD_SECONDS:  # Over tiny files, threads only take turns.
+        if serial or quickest < _WORTH_A_THREAD_SECONDS:  # Over tiny files, threads only take turns.
             results = map(work, rest)
         else:
             threads = Parallel(min(cpu_count(), _MOST_THREADS), backend="threading", return_as="generator")

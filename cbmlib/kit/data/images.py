@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from cbmlib.kit.data.inspection import Inspection
 from cbmlib.kit.data.scale import FULL_RANGE, black_and_white, span_of
@@ -140,12 +140,9 @@ def _check_pages(stored: Any, inspection: Inspection) -> None:
 
 def _has_only_previews(tiff: Any) -> bool:
     """Say whether the later pages are at most half as wide, as thumbnails and a pyramid's levels are."""
-    shown, widths = tiff.tell(), []
-    for page in range(tiff.n_frames):
-        tiff.seek(page)
-        widths.append(tiff.width)
+    shown, widths = tiff.tell(), [page.width for page in ImageSequence.Iterator(tiff)]
     tiff.seek(shown)
-    return bool(2 * max(widths[1:]) <= widths[0] + 1)
+    return 2 * max(widths[1:]) <= widths[0] + 1
 
 
 def _orientation(loaded: Image.Image, notes: list[str]) -> int:
@@ -178,9 +175,7 @@ def _on_white(image: Image.Image, inspection: Inspection) -> Image.Image:
 def _raw_mode(image: Image.Image) -> str:
     """Return how the file lays out its pixels, which Pillow forgets once it has loaded them."""
     tiles = getattr(image, "tile", None)
-    if not tiles:
-        return ""
-    arguments = tiles[0].args
+    arguments = tiles[0].args if tiles else ""
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 

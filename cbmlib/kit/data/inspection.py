@@ -1,7 +1,6 @@
 """What reading one sample tells about it, and how its set wants it to be read."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -47,10 +46,10 @@ class Inspection:
 
 def counted_notes(inspections: Mapping[str, Inspection]) -> list[str]:
     """Return each kind of note with its count and an example, given the inspections by file name."""
-    names_of = defaultdict(list)
+    names_of: dict[str, list[str]] = {}
     for name, inspection in inspections.items():
         for note in dict.fromkeys(inspection.notes):
-            names_of[note].append(name)
+            names_of.setdefault(note, []).append(name)
     return [f"{len(names):,} file(s) {note}, such as {names[0]}" for note, names in names_of.items()]
 
 

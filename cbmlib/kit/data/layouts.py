@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cbmlib.kit.data.finding import find_samples, subfolders
+from cbmlib.kit.data.finding import find_samples
 from cbmlib.kit.data.folders import class_folders
 from cbmlib.kit.data.images import IMAGE_SUFFIXES, from_array, open_image
 from cbmlib.kit.data.source import Item, Listing, Source, stamp_of
@@ -70,9 +70,8 @@ def tiny_imagenet(root: Path, side: int, encoding: str | None = None) -> Source:
     """Read the distributed layout, whose `val` is the test set, or class folders."""
     annotations, words = root / "val" / "val_annotations.txt", root / "words.txt"
     if (root / "val" / "images").is_dir():
-        files = []
-        for folder in subfolders(root / "train"):
-            files += [(path, folder.name, "train") for path in find_samples(folder, IMAGE_SUFFIXES).samples]
+        training = find_samples(root / "train", IMAGE_SUFFIXES).samples
+        files = [(path, path.relative_to(root).parts[1], "train") for path in training]
         for name, code, *_ in _rows(annotations, "\t", encoding):
             files.append((root / "val" / "images" / name, code, "test"))
         source = _listed_files(root, files, side)
@@ -92,10 +91,8 @@ def tiny_imagenet(root: Path, side: int, encoding: str | None = None) -> Source:
 def food101(root: Path, side: int, encoding: str | None = None) -> Source | None:
     if not (root / "meta").is_dir():
         return None
-    files = []
-    for split in ("train", "test"):
-        for dish, number, *_ in _rows(root / "meta" / f"{split}.txt", "/", encoding):
-            files.append((root / "images" / dish / f"{number}.jpg", dish, split))
+    rows = [(row, s) for s in ("train", "test") for row in _rows(root / "meta" / f"{s}.txt", "/", encoding)]
+    files = [(root / "images" / dish / f"{number}.jpg", dish, split) for (dish, number, *_), split in rows]
     return _listed_files(root, files, side)
 
 

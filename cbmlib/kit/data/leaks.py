@@ -1,6 +1,9 @@
-"""Keeping what is scored apart from what is learnt from: copies, their groups, and masks."""
+"""Keeping what is scored apart from what is learnt from: copies, masks, and splits drawn by content."""
 
+import hashlib
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,8 @@ import numpy as np
 from cbmlib.kit.data.copies import SMALLEST_SIDE, copy_groups
 from cbmlib.kit.data.decoding import Sample, grouped, kept
 from cbmlib.kit.support.bars import progress_bar
+
+_SPLIT_SEED = 0
 
 
 def find_copies(samples: list[Sample], sketches: np.ndarray) -> list[str]:
@@ -46,6 +51,22 @@ def name_groups(samples: list[Sample], as_distributed: bool) -> None:
         name = min(sample.lot for sample in group)
         for sample in group:
             sample.group = name
+
+
+def held_out(labels: Sequence[int], groups: Sequence[str], purpose: str, share: float = 0.2) -> np.ndarray:
+    """Mark about `share` of each class's groups. A group is a subject, or copies of one picture."""
+    label_of: dict[str, int] = {}
+    for label, group in zip(labels, groups, strict=True):
+        label_of[group] = min(label, label_of.get(group, label))
+    by_class = defaultdict(list)
+    for group, label in label_of.items():
+        by_class[label].append(group)
+    chosen: set[str] = set()
+    for members in by_class.values():
+        members.sort(key=lambda group: hashlib.sha256(f"{_SPLIT_SEED} {purpose} {group}".encode()).digest())
+        count = max(1, round(share * len(members)))
+        chosen.update(members[: min(count, len(members) - 1)])  # One group always stays for training.
+    return np.array([group in chosen for group in groups], dtype=bool)
 
 
 def also_in_training(samples: list[Sample], split: str) -> list[Sample]:

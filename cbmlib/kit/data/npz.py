@@ -80,10 +80,6 @@ def headers(path: Path) -> dict[str, dict[str, Header]]:
     return found
 
 
-def sample_shape(path: Path) -> tuple[int, ...]:
-    return headers(path)["train"]["images"].sample_shape
-
-
 def npz_source(path: Path, side: int, form: VolumeForm, classes: Sequence[str] = ()) -> Source:
     """List the samples with the file's own splits. `classes` names the labels 0, 1 and so on."""
     arrays = headers(path)

@@ -41,8 +41,7 @@ def span_of(values: np.ndarray) -> Span:
 
 def common_levels(spans: Iterable[Span | None]) -> Levels:
     """Return one scale for all the pictures, so that a darker picture stays darker."""
-    deep = [span for span in spans if span]
-    levels = {}
+    deep, levels = [span for span in spans if span], {}
     for kind in sorted({span.kind for span in deep}):
         low = min(span.low for span in deep if span.kind == kind)
         high = max(span.high for span in deep if span.kind == kind)

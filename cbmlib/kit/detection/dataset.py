@@ -78,6 +78,9 @@ class DetectionSet(Checked):
             "samples": samples,
         }
 
+    def used_by(self, recipe: Recipe) -> tuple[int, int]:
+        return len(self.split("train", recipe)), len(self.split("test", recipe))
+
     def split(self, name: str, recipe: Recipe) -> list[Sample]:
         """Return a split in the order of its content hashes, which makes any start of it a fair subset."""
         return self._samples[name][: recipe.train_images if name == "train" else recipe.test_images]
