@@ -70,7 +70,7 @@ def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_pa
         page.get_by_text("| Idle").wait_for()
         page.get_by_role("menuitem", name="Run", exact=True).click()
         page.get_by_text("Run All Cells", exact=True).click()
-        summary, message = page.locator(".cbm-summary-part"), page.locator(".cbm-message")
+        summary, message = page.locator(".cbm-summary-part"), page.locator(".widget-label.cbm-message")
         expect(summary).to_contain_text("Epoch 5 of 40: ratio 0.4, 6 of 16 patches hidden")
         picture = page.locator(".cbm-masked img")
         expect(page.locator(".cbm-controls").first).to_be_in_viewport(ratio=1)
@@ -135,7 +135,8 @@ def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_pa
         page.set_viewport_size({"width": 1280, "height": 800})
         place.click()
         with page.expect_response(
-            lambda response: response.request.method == "PUT" and "contents" in response.url
+            lambda response: response.request.method == "PUT" and "contents" in response.url,
+            timeout=20_000,  # Or JupyterLab's own saving, every two minutes, would pass for ours.
         ):
             page.keyboard.press("Control+s")
         saved = json.loads((tmp_path / "notebooks/explore_masks.ipynb").read_text())
@@ -143,13 +144,13 @@ def test_from_the_printed_address_to_a_phones_photograph(printed_address, tmp_pa
         assert set(still) == {"image/png", "text/plain"}
         assert Image.open(io.BytesIO(base64.b64decode(still["image/png"]))).size == (32, 32)  # small.png
 
-        advice = page.get_by_text("The kernel does not answer")
+        advice = page.get_by_text("have lost their kernel")
         expect(advice).to_be_hidden()
         page.get_by_role("menuitem", name="Kernel", exact=True).click()
         page.get_by_text("Restart Kernel…", exact=True).click()
         page.get_by_role("button", name=re.compile("Confirm Kernel Restart")).click()
         page.get_by_text("| Restarting").wait_for()
-        page.get_by_role("button", name="Play", exact=True).click()
         expect(advice).to_be_visible()
+        page.get_by_text("| Idle").wait_for()  # A server cannot be ended in the middle of a restart.
         browser.close()
     assert not [url for url in requested if not re.match(r"(blob:)?http://127\.0\.0\.1:|data:", url)]

@@ -25,7 +25,7 @@ from cbmlib.kit.explorer.masks import (
 )
 from cbmlib.kit.explorer.picker import ALL_CLASSES, Picker
 from cbmlib.kit.explorer.view import View, code_html
-from cbmlib.kit.explorer.widgets import Entry, Player, Upload, Watch
+from cbmlib.kit.explorer.widgets import Entry, Player, Upload
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import project_folder
 from cbmlib.kit.support.settings import Recipe
@@ -34,6 +34,7 @@ from cbmlib.schedules import SCHEDULES
 _LISTED_SAMPLES = 100  # at a time
 _LISTED_CLASSES = 2000  # "Go to" reaches the others
 _CBM_SETTINGS = ("grid", "schedule_name", "max_ratio", "period")
+_NO_KERNEL = "These controls have lost their kernel. For new ones, choose Run > Run All Cells."
 _BLANK = (
     "This sample is one flat colour, in training too. Transparent parts are read as white, so a white "
     "drawing on them vanishes: save it on a dark ground."
@@ -166,7 +167,7 @@ class MaskExplorer:
         self.widget = widgets.VBox(
             [
                 widgets.HTML(f"<style>{style}</style>", layout={"display": "none"}),
-                Watch(),
+                widgets.HTML(_NO_KERNEL).add_class("cbm-message").add_class("cbm-no-kernel"),
                 controls,
                 self._cbm_settings,
                 self._cbm_note,

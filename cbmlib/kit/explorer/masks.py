@@ -35,8 +35,8 @@ MASKINGS = {
     "recommended": Masking(
         "recommended (ours)",
         "Recommended",
-        "Ours, not the paper's, hides from none to a third of the patches at random, on a grid that moves, "
-        "and spares at least half of the edges.",
+        "Ours, not the paper's: it hides from none to a third of the patches at random, on a grid that "
+        "moves, and spares at least half of the edges.",
     ),
     "cutout": Masking(
         "Cutout", "Cutout", "Cutout hides one box of half the side at a random place, alike in every epoch."

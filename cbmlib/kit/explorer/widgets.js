@@ -1,7 +1,19 @@
 // The browser side of widgets.py.
 const PIECE_BYTES = 2 ** 20;
 const STEP_MILLISECONDS = 600;
-const PATIENCE_MILLISECONDS = 4000;
+
+// A click on a label or a picture gives the explorer the focus, so that no key goes to the notebook.
+function takeFocus({ target }) {
+  target.closest?.(".cbm-explorer")?.setAttribute("tabindex", "-1");
+}
+
+// JupyterLab takes keys as commands, such as x for "cut the cell", unless the focused element says no.
+function keepKeys({ target, key, ctrlKey, metaKey }) {
+  const saves = (ctrlKey || metaKey) && key?.toLowerCase() === "s";
+  for (let element = target; element?.closest?.(".cbm-explorer"); element = element.parentElement) {
+    element.toggleAttribute("data-lm-suppress-shortcuts", !saves);
+  }
+}
 
 // Send a request to the kernel, and resolve to whether it wants the next one.
 function ask(model, request, buffers = []) {
@@ -17,39 +29,6 @@ function ask(model, request, buffers = []) {
 
 function add(parent, tag, properties) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
-}
-
-function watch(model, el) {
-  const textContent =
-    "The kernel does not answer. It may be busy. If it has been restarted, choose Run > Run All Cells.";
-  const advice = add(el, "div", { className: "cbm-silence", role: "alert", hidden: true, textContent });
-  const listening = new AbortController();
-  const listen = (type, react) =>
-    window.addEventListener(
-      type,
-      (event) => event.target.closest?.(".cbm-explorer")?.contains(el) && react(event),
-      { capture: true, signal: listening.signal },
-    );
-
-  // The explorer takes the focus from a click on anything that cannot, so that no key goes to the cell.
-  listen("pointerdown", () => (el.closest(".cbm-explorer").tabIndex = -1));
-  // JupyterLab takes keys as commands, such as x for "cut the cell", unless the focused element says no.
-  listen("keydown", ({ target, key, ctrlKey, metaKey }) => {
-    const saves = (ctrlKey || metaKey) && key.toLowerCase() === "s";
-    target.toggleAttribute("data-lm-suppress-shortcuts", !saves);
-  });
-
-  let timer = null;
-  const askKernel = async () => {
-    if (timer !== null) return;
-    timer = setTimeout(() => (advice.hidden = false), PATIENCE_MILLISECONDS);
-    await ask(model, {});
-    clearTimeout(timer);
-    timer = null;
-    advice.hidden = true;
-  };
-  for (const type of ["pointerdown", "keydown"]) listen(type, askKernel);
-  return () => listening.abort();
 }
 
 function entry(model, el) {
@@ -108,6 +87,8 @@ function upload(model, el) {
 
 export default {
   render({ model, el }) {
-    return { entry, player, upload, watch }[model.get("kind")](model, el);
+    window.addEventListener("pointerdown", takeFocus, true);
+    window.addEventListener("keydown", keepKeys, true);
+    return { entry, player, upload }[model.get("kind")](model, el);
   },
 };

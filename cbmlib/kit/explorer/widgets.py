@@ -90,13 +90,3 @@ class Upload(_Control):
         self._take(name, bytes(self._content))
         self._content.clear()
         return False
-
-
-class Watch(_Control):
-    """Asks at each click or key whether the kernel is there, and gives advice while it does not answer."""
-
-    def __init__(self) -> None:
-        super().__init__("watch")
-
-    def answer(self, request: Request, content: bytes) -> bool:
-        return False
