@@ -77,7 +77,7 @@ def keep(images: Tensor, kept: Tensor) -> Tensor:
 def _patches(side: int, count: int, device: torch.device, offset: Tensor | None = None) -> Tensor:
     """Return the patch of each pixel along an axis, which is ((pixel + 1) * count - 1) // side."""
     ends = torch.arange(count - 1, side * count, count, device=device)
-    return ends // side if offset is None else ends.sub(offset, alpha=count) // side % count
+    return ends.floor_divide_(side) if offset is None else ends.sub(offset, alpha=count) // side % count
 
 
 def _means_along(values: Tensor, axis: int, count: int) -> Tensor:

@@ -49,25 +49,27 @@ def hide_patches(
     if weights is None:
         weights = edges if by_edges else torch.ones(patches, device=images.device)
 
-    # Draw all the patches, each in proportion to its weight.
+    # Draw patches, each in proportion to its weight. A count that is a tensor cannot size the draw.
+    draws = count if isinstance(count, int) else patches
     if replacement:
         weights = weights.expand(len(images), patches)
         bounds = torch.where(weights.sum(1, keepdim=True) > 0, weights, 1).cumsum(1)
-        points = noise[:, :patches] * bounds[:, -1:]
+        points = noise[:, :draws] * bounds[:, -1:]
         drawn = torch.searchsorted(bounds, points, right=True).clamp(max=patches - 1)
     else:  # Ranking by log(noise) / weight equals drawing one by one (Efraimidis and Spirakis, 2006).
-        drawn = (noise[:, :patches].log() / weights.clamp_min(LEAST_WEIGHT)).topk(patches).indices
+        drawn = (noise[:, :patches].log() / weights.clamp_min(LEAST_WEIGHT)).topk(draws).indices
 
-    # Take the first draws.
+    # Take back the draws that go beyond the cap or the count: they get a spare patch, with no pixels.
+    if saliency_cap < 1:
+        drawn = torch.where(edges.gather(1, drawn).cumsum(1) <= saliency_cap, drawn, patches)
     if random_count:
         count = (noise[:, -1:] * (count + 1)).long().clamp(max=count)
-    taken = torch.arange(patches, device=images.device) < count
-    if saliency_cap < 1:
-        taken = taken & (edges.gather(1, drawn).cumsum(1) <= saliency_cap)
+    if isinstance(count, Tensor):
+        drawn = torch.where(torch.arange(draws, device=images.device) < count, drawn, patches)
 
-    # Set their pixels to 0. The draws that are not taken go to a spare column.
+    # Set the pixels of the others to 0.
     hidden = torch.zeros(len(images), patches + 1, dtype=torch.bool, device=images.device)
-    hidden = hidden.scatter_(1, torch.where(taken, drawn, patches), True)[:, :patches]
+    hidden = hidden.scatter_(1, drawn, True)[:, :patches]
     return like(images, zero_patches(pixels, hidden, grid, offsets))
 
 

@@ -109,8 +109,9 @@ class Recorder(TorchFunctionMode):
         twins: dict[nn.Module, nn.Module] = {}  # Those of a copied backbone serve a copied head too.
         for other in self._everything().modules():  # A whole copy comes before its parts.
             parts = dict(other.named_modules())
-            alike = [own for own in self.root.modules() if type(own) is type(other) and own is not other]
-            for original in alike if left.intersection(parts.values()) else ():
+            if left.isdisjoint(parts.values()):
+                continue
+            for original in (own for own in self.root.modules() if type(own) is type(other)):
                 pairs = {
                     own: parts.get(at, own) for at, own in original.named_modules() if own in self._trained
                 }

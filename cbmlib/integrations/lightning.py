@@ -157,7 +157,7 @@ class CBMCallback(Curriculum, Callback):
 
     def _leave(self, trainer: Trainer) -> None:
         self._statistics = None
-        vars(self).pop("_recorder", None)
+        self.__dict__.pop("_recorder", None)
         vars(trainer).pop("save_checkpoint", None)
         vars(trainer.strategy).pop("batch_to_device", None)
         vars(trainer.strategy).pop("training_step", None)
