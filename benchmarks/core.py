@@ -56,7 +56,7 @@ def _masking(side: int) -> None:
         f"{ours * 1e3:.3g} ms against {plain * 1e3:.3g}: {plain / ours:.1f}x; {ours / copy:.2f} of a copy"
     )
     # A large batch can be no quicker than its copy. A small one is bound by the calls around it.
-    target, met = ("1.5 of a copy", ours <= 1.5 * copy) if side == 224 else ("8x", plain >= 8 * ours)
+    target, met = ("1.5 of a copy", ours <= 1.5 * copy) if side == 224 else ("8.5x", plain >= 8.5 * ours)
     report(f"masking 64 images, {side} px", measured, target, met)
 
 
