@@ -24,6 +24,7 @@ from cbmlib.kit.training.augment import normalise
 @pytest.fixture
 def explorer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("cbmlib.kit.explorer.masks.SHIPPED", tmp_path)  # As in a checkout.
     return MaskExplorer()
 
 
@@ -144,7 +145,7 @@ def test_the_python_and_the_command_give_the_mask_on_show(explorer, place, contr
 
 
 def test_without_a_makefile_the_command_is_cbms(explorer, tmp_path, monkeypatch):
-    monkeypatch.setattr("cbmlib.kit.explorer.masks.SHIPPED", tmp_path)
+    monkeypatch.setattr("cbmlib.kit.explorer.masks.SHIPPED", tmp_path / "elsewhere")
     explorer.open("digits")
     command = html.unescape(re.search(r"<pre>cbm (.*)</pre>", part(explorer, "code"))[1])
     assert main([*shlex.split(command), "--profile=smoke", "--dry-run"]) == 0
@@ -153,11 +154,11 @@ def test_without_a_makefile_the_command_is_cbms(explorer, tmp_path, monkeypatch)
 def test_each_masker_shows_different_draws(explorer):
     rows = part(explorer, "maskers").split('class="cbm-masker"')[1:]
     titles = [re.search("<b>(.*?)</b>", row)[1] for row in rows]
-    assert titles == ["CBM", "Recommended", "Uniform", "Shifted grid", "Cutout"]
+    assert titles == ["CBM", "Recommended", "Cutout", "Uniform", "Shifted grid"]
     ours = rows.pop(1)
     assert "Ours, not the paper's" in ours and len(set(re.findall('src="(.*?)"', ours))) > 1
     assert [len(set(re.findall('src="(.*?)"', row))) for row in rows] == [6] * 4
-    assert all("38% of the pixels" in row for row in rows[:3])
+    assert all("38% of the pixels" in row for row in (rows[0], *rows[2:]))
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

@@ -32,7 +32,8 @@ class EpochMean:
 
     def __init__(self, device: torch.device) -> None:
         # With an axis: the compiler takes a lone float64 for a Python number, and traces twice.
-        self.total = torch.zeros(1, dtype=torch.float64, device=device)
+        dtype = torch.float64 if device.type in ("cpu", "cuda") else torch.float32  # An Apple GPU lacks it.
+        self.total = torch.zeros(1, dtype=dtype, device=device)
         self.count = torch.zeros_like(self.total)
 
     def clear(self) -> None:
