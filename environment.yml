@@ -11,7 +11,6 @@ dependencies:
   - make
   - anywidget>=0.9
   - chardet>=5.2
-  - filelock>=3.29
   - huggingface_hub>=1.11
   - ipykernel>=6.17
   - ipywidgets>=7.7

@@ -24,7 +24,7 @@ _MEASURE = """
 import sys, time
 from cbmlib.kit.executors.hardware import peak_memory_mb as peak
 from cbmlib.kit.executors.job import execute
-from cbmlib.kit.experiments.study import Study
+from cbmlib.kit import Study
 
 settings = "side=96 epochs=1 train_images=null width=0.01 batch_size=64 device=cpu"
 data, results = sys.argv[1:]

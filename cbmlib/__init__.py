@@ -16,7 +16,7 @@ from cbmlib.selfpaced import (
 )
 from cbmlib.transforms import MaskTransform
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "RECOMMENDED",

@@ -107,7 +107,7 @@ def with_parts(value: Any, changes: dict[Any, Any]) -> Any:
 def is_torchvision(value: Any, *kinds: str) -> bool:
     """Whether `value` is one of these classes of `torchvision.tv_tensors`, which need not be installed."""
     module = sys.modules.get("torchvision.tv_tensors")
-    return module is not None and isinstance(value, tuple(getattr(module, kind) for kind in kinds))
+    return module is not None and isinstance(value, tuple(getattr(module, kind, ()) for kind in kinds))
 
 
 def is_image_list(value: Any) -> bool:

@@ -16,6 +16,7 @@ from cbmlib.kit.analysis.frames import CELL, runs_frame
 from cbmlib.kit.analysis.published import published_for
 from cbmlib.kit.executors.job import execute
 from cbmlib.kit.experiments.design import make_design
+from cbmlib.kit.inference.predicting import write_predictions
 from cbmlib.kit.notebooks import find_experiment
 from cbmlib.kit.reporting.tables import results_table
 
@@ -81,6 +82,12 @@ def interrupt_after(a_task, epochs, train):
 
     with pytest.raises(InterruptedError):
         train(replace(a_task, on_epoch=stop))
+
+
+def predict_csv(model, paths, regime_files=()):
+    text = io.StringIO()
+    write_predictions(model, paths, text, regime_files)
+    return text.getvalue()
 
 
 def untimed(history):

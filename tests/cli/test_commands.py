@@ -44,7 +44,7 @@ def test_a_regime_in_one_file_runs_in_compare_with_a_search(tmp_path):
 
 def test_check_and_mistyped_arguments(tmp_path, capsys, monkeypatch):
     root = write_classes(tmp_path / "data")
-    assert cli.main(["check", str(root)]) == 0 and "2 classes, 8 train, 8 test" in capsys.readouterr().out
+    assert cli.main(["check", str(root)]) == 0 and "8 train, 8 test" in capsys.readouterr().out
     (root / "train/cat/bad.png").write_text("")
     for arguments, words in (
         (["check", str(root)], "train/cat/bad.png"),

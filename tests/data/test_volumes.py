@@ -4,15 +4,16 @@ import nibabel
 import numpy as np
 import pytest
 
+from cbmlib.kit.analysis.frames import runs_frame
 from cbmlib.kit.data.catalog import own_data, prepare
 from cbmlib.kit.data.inspection import VolumeForm
 from cbmlib.kit.data.reading import read_sample
 from cbmlib.kit.data.volumes import read_volume
-from cbmlib.kit.reporting.tables import results_table
+from cbmlib.kit.reporting.captions import provenance
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.settings import Recipe, Resources
 from tests.data.inputs import prepared
-from tests.helpers import run_here, study
+from tests.helpers import run_here, study, table_of
 
 SHAPE = (8, 10, 8)
 SHIPPED = Path(nibabel.__file__).parent / "tests" / "data"
@@ -167,8 +168,7 @@ def test_a_real_scan_is_reoriented_and_z_scored():
 @pytest.mark.slow
 def test_pspd_runs_from_a_csv(scans):
     (scans / "list.csv").write_text(CLEAN)
-    table = results_table(
-        run_here(study(scans / "results", "pspd", data=scans / "list.csv", regimes="cbm+pspd"))
-    )
-    assert table.frame.model[0] == "resnet18_3d" and table.frame.sensitivity_mean.notna().all()
-    assert "Positive class: AD" in table.caption
+    results = run_here(study(scans / "results", "pspd", data=scans / "list.csv", regimes="cbm+pspd"))
+    table = table_of(results)
+    assert table.numbers.model[0] == "resnet18_3d" and table.numbers.sensitivity_mean.notna().all()
+    assert "Positive class: AD" in provenance(results, runs_frame(results))

@@ -28,7 +28,7 @@ def test_a_folder_of_pictures_is_the_data_of_any_target(tmp_path, name):
 
 def test_a_folder_of_data_sets_is_still_looked_in(tmp_path):
     assert trained_on("pspd", data=tmp_path) == trained_on("pspd", data=tmp_path / "new") == {"cifar10"}
-    heritage = write_classes(tmp_path / "architectural_heritage")
+    heritage = write_classes(tmp_path / "architectural_heritage", classes="abcdefghij")
     assert trained_on("pspd", data=tmp_path) == {"cifar10"}
     assert trained_on("pspd", data=heritage) == {heritage}
     assert trained_on("table8", data=heritage) == {"architectural_heritage"}

@@ -11,14 +11,14 @@ import torch
 from PIL import Image
 
 import cbmlib
-from cbmlib.kit import Batch, Context, UserError, make_request, read_photograph
+from cbmlib.kit import Batch, Context, UserError, read_photograph
 from cbmlib.kit.cli.arguments import main
 from cbmlib.kit.data.reading import read_sample
-from cbmlib.kit.experiments.design import make_design
 from cbmlib.kit.explorer import samples as explorer_data
 from cbmlib.kit.explorer.controls import MaskExplorer
 from cbmlib.kit.regimes import build_regime
 from cbmlib.kit.training.augment import normalise
+from tests.helpers import design_of
 
 
 @pytest.fixture
@@ -131,8 +131,10 @@ def test_the_python_and_the_command_give_the_mask_on_show(explorer, place, contr
     command = html.unescape(re.search(r"make compare (.*)</pre>", part(explorer, "code"))[1])
     variables = dict(word.split("=", 1) for word in shlex.split(command))
     arm = "recommended" if controls.get("masking") == "recommended" else "cbm"
-    request = make_request("cpu", datasets=variables["DATASETS"], regimes=arm, settings=variables["SET"])
-    condition = make_design("compare", request).conditions[-1]
+    design = design_of(
+        "compare", "cpu", datasets=variables["DATASETS"], regimes=arm, settings=variables["SET"]
+    )
+    condition = design.conditions[-1]
     shape = condition.kind.shape(condition.recipe)
     assert shape == masked.shape[2:]
     regime = build_regime(

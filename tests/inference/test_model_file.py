@@ -14,10 +14,9 @@ from cbmlib.kit.inference.model_file import (
     rename_classes,
     write_model_file,
 )
-from cbmlib.kit.inference.predicting import predict_csv
 from cbmlib.kit.inference.saved import load_model
 from cbmlib.kit.support.errors import UserError
-from tests.helpers import ROOT, picture
+from tests.helpers import ROOT, picture, predict_csv
 
 RELEASED = ROOT / "tests/fixtures/kept_model"
 KEY = read_description(RELEASED / "model.safetensors").key

@@ -13,13 +13,13 @@ from PIL import Image
 from cbmlib.kit.cli.arguments import main
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.inference.model_file import read_description
-from cbmlib.kit.inference.predicting import predict_csv, write_predictions
+from cbmlib.kit.inference.predicting import write_predictions
 from cbmlib.kit.inference.saved import load_model, save_model
 from cbmlib.kit.regimes import REGISTRY, load_regime_file
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.task_kinds import task_kind
 from cbmlib.kit.training.augment import normalise
-from tests.helpers import ROOT, picture, task, write_classes
+from tests.helpers import ROOT, picture, predict_csv, task, write_classes
 
 pytestmark = pytest.mark.slow
 

@@ -12,14 +12,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cbmlib.kit import Experiment, plot_reconstructions
 from cbmlib.kit.data.dataset import Dataset
-from cbmlib.kit.inference.predicting import predict_csv
 from cbmlib.kit.inference.saved import save_model
 from cbmlib.kit.models import build_model
 from cbmlib.kit.pretraining.kind import Pretraining
 from cbmlib.kit.pretraining.trainer import Pretrainer, train
 from cbmlib.kit.pretraining.views import Views
 from cbmlib.kit.support.errors import UserError
-from tests.helpers import interrupt_after, run_here, study, task, untimed, write_classes
+from tests.helpers import interrupt_after, predict_csv, run_here, study, task, untimed, write_classes
 
 pytestmark = pytest.mark.slow
 SMALL = "train_images=32 test_images=20"

@@ -9,11 +9,9 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from filelock import FileLock
-
 from cbmlib.kit.data.source import MissingInput
 from cbmlib.kit.support.bars import ProgressBar, progress_bar, say
-from cbmlib.kit.support.files import file_digest
+from cbmlib.kit.support.files import file_digest, locked
 
 
 class Archive(NamedTuple):
@@ -32,7 +30,7 @@ def fetch(archive: Archive, folder: Path) -> Path:
     path = archive.path_in(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f".{path.name}.lock"):
+        with locked(folder / f".{path.name}.lock"):
             if not _is_whole(archive, path):
                 again = f"{path.name} is incomplete; fetching it again"
                 say(again if path.exists() else f"Downloading {archive.url}")
@@ -83,7 +81,7 @@ def install(archives: tuple[Archive, ...], target: Path) -> None:
     folder = target.parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f".{target.name}.lock"):
+        with locked(folder / f".{target.name}.lock"):
             if target.exists():
                 return
             for leftover in folder.glob(f".{target.name}.unpacking*"):

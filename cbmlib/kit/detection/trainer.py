@@ -110,6 +110,8 @@ class RunTrainer(CurriculumTrainer):
         }
         if self.dataset.left_out:
             details["left_out"] = self.dataset.left_out
+        if self.dataset.notes:
+            details["data_notes"] = self.dataset.notes
         return Outcome(self.dataset.classes, self.history, metrics, details=details)
 
     def with_model(self, outcome: Outcome) -> Outcome:

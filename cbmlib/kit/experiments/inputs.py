@@ -73,7 +73,7 @@ class Inputs:
         def prepare() -> Dataset | DetectionSet:
             dataset = prepare_dataset(condition, self.request.data_folder, cache_folder(self.request.results))
             warnings = "".join(f"\n  warning: {warning}" for warning in dataset.warnings)
-            say(f"{condition.dataset.label}: {dataset.summary()}{warnings}")
+            say(f"{condition.dataset.label}: {dataset.summary(condition.recipe)}{warnings}")
             return dataset
 
         return self._once(_stored_form(condition), prepare)

@@ -17,6 +17,7 @@ from cbmlib.kit.inference.model_file import read_description
 from cbmlib.kit.inference.samples import Input, find_inputs, samples_in
 from cbmlib.kit.inference.saved import SavedModel, load_model
 from cbmlib.kit.support.errors import UserError, raise_problems
+from cbmlib.kit.training.precision import autocast
 
 Paths = Iterable[str | Path]
 Row = Sequence[str | float]
@@ -25,13 +26,6 @@ Named = Iterator[tuple[str, Any]]  # decoded samples, each with its name
 
 _COLUMNS = ("path", "label", "probability")
 _BOX_COLUMNS = (*_COLUMNS, "left", "top", "right", "bottom")
-
-
-def predict_csv(model_path: str | Path, paths: Paths, regime_files: Paths = ()) -> str:
-    """Return what `write_predictions` writes."""
-    text = io.StringIO()
-    write_predictions(model_path, paths, text, regime_files)
-    return text.getvalue()
 
 
 def write_predictions(model_path: str | Path, paths: Paths, output: TextIO, regime_files: Paths = ()) -> None:
@@ -95,11 +89,8 @@ def _forward(model: SavedModel, samples: torch.Tensor) -> Any:
     """Compute as the run was scored: in its precision where this is its kind of device, and never in TF32."""
     device = next(model.parameters()).device
     trained = model.description
-    half = trained.precision == "bf16" and trained.device == device.type and not model.detects
-    with (
-        torch.autocast(device.type, torch.bfloat16, enabled=half),
-        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-    ):
+    precision = trained.precision if trained.device == device.type and not model.detects else "fp32"
+    with autocast(device, precision), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         return model(samples.to(device))
 
 

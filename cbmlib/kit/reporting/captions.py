@@ -190,6 +190,7 @@ def _about_the_data(design: Design, finished: pd.DataFrame) -> list[str]:
             f"{count:,} {what}" for what, count in run.details.get("left_out", {}).items() if count
         ]:
             notes.append(f"Left out of {run.data_label}: {listed(counts)}.")
+        notes += [f"In {run.data_label}, {note}." for note in run.details.get("data_notes", [])]
         if has_unequal_classes(run.labels):
             notes.append(majority_text(run.labels, run.classes))
         if len(run.classes) == 2 and "sensitivity" in design.experiment.metrics:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from cbmlib.kit.support.errors import UserError
 
 _MODULES = {
-    "kit": "numpy pydantic yaml PIL chardet filelock huggingface_hub ipykernel jinja2 joblib lazy_loader "
+    "kit": "numpy pydantic yaml PIL chardet huggingface_hub ipykernel jinja2 joblib lazy_loader "
     "markdown_it matplotlib pandas papermill psutil safetensors scipy sklearn statsmodels tabulate timm "
     "torchvision tqdm transformers",
     "volumes": "monai nibabel",

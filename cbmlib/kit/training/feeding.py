@@ -43,6 +43,7 @@ class RunData:
     scored: Split | FewSamples
     validation: Split | None = None  # scored too, where `scored` is the test set
     left_out: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, task: Task) -> Self:
@@ -51,7 +52,7 @@ class RunData:
         validation = None
         if recipe.evaluate_on == "test" and (dataset.count("validation") or recipe.hold_out_validation):
             validation = dataset.splits_for(recipe.model_copy(update={"evaluate_on": "validation"}))[1]
-        return cls(dataset.classes, training, scored, validation, dataset.left_out)
+        return cls(dataset.classes, training, scored, validation, dataset.left_out, dataset.notes)
 
     def details(self) -> dict[str, Any]:
         """Return what a record says of its data."""
@@ -63,6 +64,8 @@ class RunData:
             details["validation_samples"] = len(self.validation)
         if self.left_out:
             details["left_out"] = self.left_out
+        if self.notes:
+            details["data_notes"] = self.notes
         return details
 
 
