@@ -1,16 +1,15 @@
-"""Every figure in the README comes from the committed records or from a plan."""
+"""Every figure in the README comes from the committed records, from a plan, or from the manual's estimates."""
 
 import json
 import re
 
 import pandas as pd
 
-from cbmlib.kit.experiments import cost
 from tests.helpers import ROOT, design_of
 
 README = (ROOT / "README.md").read_text()
-CODE_AND_LINKS = r"(?s)```.*?```|`.+?`|<img .+?>|\]\(.+?\)"
-NAMES = r"ResNet-18|CIFAR-10|ECAI 2024|95% interval|Python 3.11.4 and about 7 GB"
+CODE_AND_LINKS = r"(?s)```.*?```|`.+?`|<img .+?>|\]\(.+?\)|\n\d\. "
+NAMES = r"ResNet-18|CIFAR-10|ECAI 2024|Table 2|Python 3.11.4 and about 7 GB"
 
 
 def table2(committed):
@@ -20,8 +19,8 @@ def table2(committed):
     yield f"scores {plain['mean']:.2f}% there and CBM {cbm['mean']:.2f}%, over {cbm['n']} seeds"
     yield f"published figures are {plain.published_mean:.2f}% and {cbm.published_mean:.2f}%"
 
-    (test,) = pd.read_csv(committed / "table2_tests.csv").query("regime == 'cbm'").itertuples()
-    assert test.overall_low < 0 < test.low
+    claims = pd.read_csv(committed / "claims.csv").set_index("Claim")
+    assert claims.Measured["CBM beats conventional training"].endswith("includes zero")
     yield "That gain may be none"
 
     recipe = json.loads((committed / f"runs/{cbm.runs.split()[0]}.json").read_text())["run"]["recipe"]
@@ -30,48 +29,35 @@ def table2(committed):
 
 
 def advice(committed):
-    rows = pd.read_csv(committed / "recommended.csv").set_index(["dataset", "regime"])
+    for case, table, dataset, suffix, column in (
+        ("no augmentation", "recommended", "cifar10", "", "mean"),
+        ("crop and flip", "recommended", "cifar10", "_augmented_long", "mean"),
+        ("a ResNet", "recommended", "architectural_heritage", "", "mean"),
+        ("a vision transformer", "table7", "cifar10", "", "mean"),
+        ("in AUC", "recommended", "vessels", "", "auc_mean"),
+    ):
+        rows = pd.read_csv(committed / f"{table}.csv").set_index(["dataset", "regime"]).loc[dataset]
+        rows = rows.reindex([arm + suffix for arm in ("conventional", "cbm", "cutout", "recommended")])
+        (seeds,) = set(rows.n[rows.n > 0])
+        gains = rows[column].iloc[1:] - rows[column].iloc[0]
+        cells = ["not run" if pd.isna(gain) else f"{gain:+.1f}" for gain in gains]
+        yield " | ".join([case, f"{seeds:.0f}", *cells])
 
-    def gain(dataset, arm, column="mean", baseline="conventional"):
-        return f"{rows[column][dataset, arm] - rows[column][dataset, baseline]:+.1f}"
-
-    cbm, ours, cutout = (gain("cifar10", arm) for arm in ("cbm", "recommended", "cutout"))
-    yield f"by {cbm} points with CBM, {ours} with ours and {cutout} with plain Cutout"
-    for dataset, column in (("architectural_heritage", "mean"), ("vessels", "auc_mean")):
-        cbm, ours = (gain(dataset, arm, column) for arm in ("cbm", "recommended"))
-        yield f"by {cbm} points with CBM and {ours} with ours"
-    cbm, ours = (
-        gain("cifar10", f"{arm}_augmented_long", baseline="conventional_augmented_long")
-        for arm in ("cbm", "recommended")
-    )
-    yield f"crop and flip, it changes by {cbm} points with CBM and {ours} with ours"
-
-    verdicts = pd.read_csv(committed / "recommended_aims.csv")["Verdict"]
+    verdicts = re.findall(r"\| (met|missed) ", (committed / "recommended_aims.md").read_text())
     assert sorted(verdicts) == ["met", "missed", "missed", "missed"]
     yield "misses three of its four aims"
 
 
-def transformer(committed):
-    rows = pd.read_csv(committed / "table7_tests.csv").set_index("regime").loc[["cbm", "recommended"]]
-    assert (rows.low < 0).all() and (rows.high > 0).all()
-    cbm, ours = rows.difference
-    yield f"by {cbm:+.1f} points with CBM and {ours:+.1f} with ours, which may both be luck"
-
-
 def gpu_cost(committed):
-    def hours(conditions):
-        return sum(cost.estimate(c, "cuda", []).seconds * len(c.seeds) for c in conditions) / 3600
-
-    conditions = design_of("table2", "paper").conditions
-    column = [condition for condition in conditions if condition.pair == ("resnet18", "cifar10")]
-    runs = sum(len(condition.seeds) for condition in conditions)
-    yield f"{runs} runs, or an estimated {round(hours(conditions), -1):.0f} hours"
-    yield f"of about {hours(column):.0f} hours"
+    yield f"is {sum(len(condition.seeds) for condition in design_of('table2', 'paper').conditions)} runs"
+    manual = (ROOT / "docs/performance.md").read_text()
+    t4, rtx = (re.search(rf"\| {card}.*\| (\d+ hours) \|", manual)[1] for card in ("T4", "RTX 4090"))
+    yield f"{t4} on Colab's T4 and {rtx} on an RTX 4090"
 
 
 def test_each_figure_has_its_source(committed):
-    prose = " ".join(re.sub(CODE_AND_LINKS, "", README).split())
-    for source in (advice, transformer, table2, gpu_cost):
+    prose = " ".join(re.sub(CODE_AND_LINKS, " ", README).split())
+    for source in (advice, table2, gpu_cost):
         for phrase in source(committed):
             assert phrase in prose
             prose = prose.replace(phrase, "")
