@@ -2,10 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 INSTALLER = pip
+REFERENCE = reference
 
 # The extras of pyproject.toml that each target needs besides `kit`.
 EXTRAS_lab := lab
 EXTRAS_lint := lint
+EXTRAS_reference := reference
 EXTRAS_quick := test volumes
 EXTRAS_test := dev
 EXTRAS_bench := test
@@ -54,7 +56,7 @@ EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 \
 	figure1 figure2 figure3 figure4 figure5 figure6 figure7 pspd compare augmentation occlusion curricula clmae \
 	recommended robustness augmentation_long full_cifar vessels experiment report all
 
-.PHONY: help setup complete-conda lab test quick lint bench gpu-check slurm-test host-check \
+.PHONY: help setup complete-conda lab reference test quick lint bench gpu-check slurm-test host-check \
 	rerun runs status fetch results $(EXPERIMENTS)
 .NOTPARALLEL:
 
@@ -78,6 +80,7 @@ help:
 	@echo '  fetch [TARGET=table2]    get data and weights, for a machine with no network'
 	@echo '  setup        build .venv, or complete the active conda environment'
 	@echo '  lab          explore masks in JupyterLab'
+	@echo '  reference    every public name with its docstring, in reference/index.html'
 	@echo '  test         lint, pytest, and nbval on every notebook'
 	@echo '  quick        the tests that need no notebook or training'
 	@echo '  lint         ruff, mypy and the order of imports'
@@ -130,6 +133,9 @@ results: setup
 
 lab: setup
 	@$(CBM) lab
+
+reference: setup
+	$(PY) -m pdoc --output-directory "$(REFERENCE)" cbmlib cbmlib.kit
 
 lint: setup
 	$(PY) -m ruff check .

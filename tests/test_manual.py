@@ -5,10 +5,13 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+import cbmlib
+from cbmlib import kit
 from cbmlib.kit.cli import arguments as cli
 from cbmlib.kit.detection.shapes import draw_shapes
 from tests.helpers import ROOT, write_classes
@@ -86,6 +89,15 @@ def test_the_code_of_a_page(page, tmp_path, monkeypatch):
     names = {"__name__": "manual"}
     for block in blocks(page, "python"):
         exec(block, names)
+
+
+@pytest.mark.slow
+def test_the_reference_has_every_public_name(tmp_path):
+    variables = [f"PY={shlex.quote(sys.executable)}", f"REFERENCE={tmp_path}"]
+    subprocess.run(["make", "-s", "-o", "setup", "reference", *variables], cwd=ROOT, check=True)
+    for module, page in ((cbmlib, "cbmlib.html"), (kit, "cbmlib/kit.html")):
+        text = (tmp_path / page).read_text()
+        assert not [name for name in module.__all__ if f'<section id="{name}">' not in text]
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
