@@ -1,8 +1,10 @@
 """The notebooks as the kit reads them: which there are, and the experiment in each one's tagged cell."""
 
+import ast
 import json
+import re
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from cbmlib import kit
 from cbmlib.kit.experiments.experiment import Experiment
@@ -24,23 +26,30 @@ def notebook_file(target: str) -> Path:
 def code_cells(path: Path, tag: str | None = None) -> list[dict[str, Any]]:
     try:
         cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
+        cells = [{"source": "".join(c["source"]), "tags": c["metadata"].get("tags", [])} for c in cells]
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is not a whole notebook ({error}); remove it, and run `cbm copy`") from None
-    cells = [{"source": "".join(cell["source"]), "tags": cell["metadata"].get("tags", [])} for cell in cells]
+        raise UserError(
+            f"{path} is not a whole notebook ({first_line(error)}); "
+            "save it as UTF-8 with no merge conflict, or move it away and run `cbm copy`"
+        ) from None
     return [cell for cell in cells if tag is None or tag in cell["tags"]]
 
 
-def tagged_source(path: Path, tag: str) -> str:
+def _tagged_code(path: Path, tag: str) -> ast.Module:
+    """Return the cell's Python, without the %magics and !commands that only a kernel can run."""
     cells = code_cells(path, tag)
     if len(cells) != 1:
         raise UserError(f"{path} has {len(cells) or 'no'} cells tagged '{tag}'; tag one, or {_RENEW}")
-    return str(cells[0]["source"])
+    try:
+        return ast.parse(re.sub(r"(?m)^[%!].*", "", cells[0]["source"]))
+    except SyntaxError as error:
+        raise UserError(f"{path}, cell tagged '{tag}', line {error.lineno}: {error.msg}; mend it") from None
 
 
 def notebook_parameters(path: Path, options: dict[str, Any]) -> dict[str, Any]:
     """Give each option to the notebook's parameter of its name, and those that are left to `options`."""
-    declared: dict[str, Any] = {}
-    exec(tagged_source(path, "parameters"), declared)
+    nodes = ast.walk(_tagged_code(path, "parameters"))
+    declared = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     if "options" not in declared:
         raise UserError(f"{path} has no parameter `options`, so it would ignore the flags; {_RENEW}")
     left = {name: value for name, value in options.items() if name not in declared and name != "name"}
@@ -90,10 +99,12 @@ def find_experiment(name: str, request: Request) -> Experiment:
             raise unknown("experiment", name, experiment_names())
         entry = copied_experiments()[name]
         return Experiment(name, datasets=entry.datasets, profiles=entry.profiles)  # Its design adds the rest.
-    source, names = tagged_source(path, "experiment"), {"kit": kit, "__name__": "__main__"}
+    code, names = _tagged_code(path, "experiment"), {"kit": kit, "__name__": "__main__"}
     try:
-        exec(source, names)
-        return cast(Experiment, names["experiment"])
+        exec(compile(code, path, "exec"), names)
+        if not isinstance(experiment := names["experiment"], Experiment):
+            raise TypeError("it is no kit.Experiment")
+        return experiment
     except UserError:
         raise
     except Exception as error:

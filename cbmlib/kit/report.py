@@ -64,8 +64,9 @@ def run_cells(path: Path, options: dict[str, Any]) -> dict[str, Any]:
     names: dict[str, Any] = {"__name__": "__main__", "get_ipython": get_ipython}
     parameters = notebook_parameters(path, options)
     try:
-        for cell in code_cells(path):
-            exec(TransformerManager().transform_cell(cell["source"]), names)
+        for number, cell in enumerate(code_cells(path), 1):
+            source = TransformerManager().transform_cell(cell["source"])
+            exec(compile(source, f"{path}, code cell {number}", "exec"), names)
             if "parameters" in cell["tags"]:
                 names |= parameters
     finally:

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from cbmlib.kit.analysis.frames import CELL
 from cbmlib.kit.data.catalog import CATALOG
 from cbmlib.kit.experiments.params import read_params
 from cbmlib.kit.models import LABELS
+from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.project import kit_file
 
 Figures = dict[
     tuple[str, str, str], tuple[float, float]
 ]  # the mean and deviation, by model, data set and arm
+_OWN = TypeAdapter(dict[str, dict[str, dict[str, dict[str, tuple[float, float]]]]])
+_QUOTED = TypeAdapter(dict[str, dict[str, dict[str, dict[str, float]]]])
 
 
 def published(metric: str = "accuracy") -> pd.DataFrame:
@@ -56,17 +60,22 @@ def figures(metric: str) -> Figures:
 
 @lru_cache
 def _figures(metric: str, content: bytes) -> Figures:
-    values = read_params(kit_file("params/published.yaml"))
+    values = read_params(path := kit_file("params/published.yaml"))
+    try:
+        quoted = _QUOTED.validate_python(values.pop("quoted", {}))
+        own = _OWN.validate_python(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ", ".join(map(str, [path, *fault["loc"][:4]]))
+        raise UserError(f"{place}: {fault['msg']}; a mean and its deviation read [89.20, 0.43]") from None
     found: Figures = {}
-    for model, datasets in values.get(metric, {}).items():
+    for model, datasets in own.get(metric, {}).items():
         for dataset, arms in datasets.items():
-            found |= {(model, dataset, arm): (mean, deviation) for arm, (mean, deviation) in arms.items()}
-    for table in values.get("quoted", {}).values():
-        for method, datasets in table.items():
+            found |= {(model, dataset, arm): figure for arm, figure in arms.items()}
+    for table in quoted.values():
+        for method, scores in table.items():
             found |= {
-                (method, data, method): (by[metric], math.nan)
-                for data, by in datasets.items()
-                if metric in by
+                (method, data, method): (by[metric], math.nan) for data, by in scores.items() if metric in by
             }
     return found
 

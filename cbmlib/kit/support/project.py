@@ -49,8 +49,8 @@ def kit_file(relative: str) -> Path:
 
 
 def kit_names(folder: str, suffix: str) -> list[str]:
-    paths = [*(project_folder() / folder).glob(f"*{suffix}"), *(SHIPPED / folder).glob(f"*{suffix}")]
-    return sorted({path.stem for path in paths})
+    pattern = f"{folder}/[!.]*{suffix}"  # macOS leaves hidden twins, such as ._table2.ipynb.
+    return sorted({path.stem for root in (project_folder(), SHIPPED) for path in root.glob(pattern)})
 
 
 def file_stems(name: str) -> set[str]:
