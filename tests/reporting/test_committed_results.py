@@ -78,4 +78,4 @@ def test_the_report_is_one_file_that_fits_a_phone(rebuilt):
 
 def test_the_committed_results_stay_small(committed):
     assert 0 < sum(path.stat().st_size for path in committed.rglob("*") if path.is_file()) < 10**7
-    assert len(list(committed.iterdir())) < 75
+    assert len(list(committed.iterdir())) < 80

@@ -104,7 +104,7 @@ def _with_parameters(source: Path, options: dict[str, Any]) -> Any:
 
 
 def _read(source: Path) -> Any:
-    notebook = nbformat.read(source, as_version=4)
+    notebook = nbformat.reads(source.read_bytes(), as_version=4)
     notebook.metadata.setdefault("papermill", {})
     for cell in notebook.cells:
         cell.metadata.setdefault("tags", [])

@@ -61,7 +61,7 @@ def run_one(target: str, flags: Flags, clock_started: float | None) -> None:
     runners = runners_of(target, flags)
     name = runners[0].design.experiment.name if runners else target
     folder = output_folder(runners[0].results_so_far()) if runners else make_request(**flags).profile_folder
-    notebook, executed, flags = notebook_file(name), folder / f"{name}.ipynb", flags | {"name": name}
+    notebook, executed, flags = notebook_file(target), folder / f"{name}.ipynb", flags | {"name": name}
     try:
         execute_notebook(notebook, executed, flags, clock_started)
     except MakeIsGone:

@@ -51,7 +51,7 @@ def columns_of(experiment: Experiment, request: Request) -> Columns:
     stands_in_for: dict[str, list[str]] = {}
 
     def stand_in(wanted: str) -> str:
-        substitute = profile.substitutes.get(wanted, wanted)
+        substitute = profile.substitutes.get(wanted.lower(), wanted)
         if substitute != wanted and wanted not in stands_in_for.setdefault(substitute, []):
             stands_in_for[substitute].append(wanted)
         return substitute

@@ -78,6 +78,7 @@ def make_design(experiment: Experiment, request: Request) -> Design:
         has_a_plan = not (changes_the_protocol or condition.dataset.path or experiment.is_own)
         planned = _planned_seeds(condition, experiment, request) if has_a_plan else request.seeds_or_usual
         names_a_precision = "precision" in changed or "precision" in condition.arm.set
+        planned = tuple(dict.fromkeys(planned))
         seeds = tuple(request.seeds) or planned
         seeded.append(
             replace(condition, seeds=seeds, planned_seeds=planned, any_precision=not names_a_precision)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from cbmlib.kit.experiments.arms import affects, arm_name, known_arms, multiplied, named_arm, sweep
 from cbmlib.kit.experiments.experiment import NOT_THE_PAPERS, Case, Claim, Experiment
@@ -27,7 +27,7 @@ class _Case(Settings):
     label: str
     model: str
     dataset: str
-    arms: tuple[str, ...]  # The last has an aim to meet.
+    arms: tuple[str, ...] = Field(min_length=1)  # The last has an aim to meet.
     against: str
     metric: str = "accuracy"
     margin: float | None = None
@@ -107,13 +107,13 @@ def with_copied_params(experiment: Experiment) -> Experiment:
     entries, path = copied_experiments(), project_folder() / "params/claims.yaml"
     if experiment.name in entries:
         added = [arm for arm in experiment.arms if isinstance(arm, Arm) and not arm.swept_from]
-        experiment = _laid_over(experiment, entries[experiment.name], path, {}, {})
+        experiment = _laid_over(experiment, entries[experiment.name], path.with_stem("experiments"), {}, {})
         experiment = replace(experiment, arms=[*experiment.arms, *added])
     if search := entries.get(f"{experiment.name}_search"):
         experiment = replace(experiment, search=search.search)
     claims = {claim.part_of or claim.text: claim for claim in experiment.claims}
     for entry in parse_named(_Claim, read_params(path) if path.is_file() else {}, str(path)).values():
-        if experiment.name in entry.experiments:
+        if experiment.name in _lower(entry.experiments):
             claim = _claim(entry, path, {})
             claims[claim.text] = claim
     return replace(experiment, claims=list(claims.values()))

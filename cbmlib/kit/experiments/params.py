@@ -59,8 +59,8 @@ class PlannedSeeds(Settings):
     models: tuple[str, ...] = ()  # naming none means all
 
     def covers(self, model: str, dataset: str, arm: str) -> bool:
-        fits_model = not self.models or model in self.models
-        return fits_model and dataset in self.datasets and arm in self.arms
+        asked = (model, self.models or [model]), (dataset, self.datasets), (arm, self.arms)
+        return all(name.lower() in map(str.lower, names) for name, names in asked)
 
 
 class Profile(Settings):
@@ -101,7 +101,10 @@ def load_recipes() -> tuple[Rule, ...]:
 
 @lru_cache(maxsize=4)
 def _recipes(path: Path, content: bytes) -> tuple[Rule, ...]:
-    return _rules(read_params(path), str(path))
+    values = read_params(path)
+    if others := values.keys() - {"rules"}:
+        raise unknown("section", others.pop(), ["rules"], str(path))
+    return _rules(values, str(path))
 
 
 def load_arms() -> dict[str, Arm]:
@@ -124,8 +127,7 @@ def parse_named(kind: type[Section], sections: object, where: str) -> dict[str, 
 
 def load_planned_seeds(profile: str) -> list[PlannedSeeds]:
     path = kit_file("params/plan.yaml")
-    lines = read_params(path).get(profile, [])
-    return [PlannedSeeds.parse(_section(line, "each item", str(path)), str(path)) for line in lines]
+    return [PlannedSeeds.parse(line, str(path)) for line in _items(read_params(path), profile, str(path))]
 
 
 def dotted(tree: Mapping[str, Any]) -> Tree:
@@ -192,11 +194,15 @@ def setting_names() -> list[str]:
     return [*(name for name in fields if name not in ("model", "dataset")), *options]
 
 
-def _rules(values: Tree, where: str) -> tuple[Rule, ...]:
-    listed = values.get("rules") or []
+def _items(values: Tree, name: str, where: str) -> list[Tree]:
+    listed = values.get(name) or []
     if not isinstance(listed, list):
-        raise UserError(f"{where}: rules should be a list, each item starting with '-'")
-    rules = tuple(Rule.parse(_section(rule, "a rule", where), where) for rule in listed)
+        raise UserError(f"{where}: {name} should be a list, each item starting with '-'")
+    return [_section(item, f"each item of {name}", where) for item in listed]
+
+
+def _rules(values: Tree, where: str) -> tuple[Rule, ...]:
+    rules = tuple(Rule.parse(rule, where) for rule in _items(values, "rules", where))
     for rule in rules:
         check_tree(rule.set, where)
     return rules
