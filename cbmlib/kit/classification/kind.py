@@ -42,6 +42,8 @@ class Classification(TaskKind):
         super().check(recipe, regimes)
         if recipe.nesterov and (recipe.optimizer != "sgd" or recipe.momentum == 0):
             raise UserError("nesterov needs optimizer=sgd and a momentum above 0; remove it")
+        if recipe.fit_head == "only" and (regimes or recipe.epochs > 1):
+            raise UserError("fit_head=only takes no regime and one epoch; remove it, and use the arm frozen")
 
     def settings_without_effect(self, recipe: Recipe, has_regimes: bool) -> set[str]:
         names = super().settings_without_effect(recipe, has_regimes)
@@ -56,7 +58,7 @@ class Classification(TaskKind):
         else:
             channels = 1 if self.data_kind == "volumes" else 3
             flop, layers = _forward_pass(recipe.model, recipe.width, (channels, *self.shape(recipe)))
-        return Work(3 * flop, flop, layers)
+        return Work(flop if recipe.fit_head == "only" else 3 * flop, flop, layers)
 
     def train(self, task: Task) -> Outcome:
         from cbmlib.kit.classification import trainer

@@ -11,10 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cbmlib.kit.classification.head import fit_head, head_of
 from cbmlib.kit.compiled.step import CompiledStep
 from cbmlib.kit.models import build_model, use_channels_last
 from cbmlib.kit.regimes import Batch, Context
-from cbmlib.kit.regimes.untouched import untouched
+from cbmlib.kit.regimes.untouched import batch_norms, untouched
 from cbmlib.kit.training.augment import normalise
 from cbmlib.kit.training.checkpoint import Checkpoint
 from cbmlib.kit.training.epochs import Epochs, check_finite
@@ -90,6 +91,8 @@ class Trainer:
         set_rates(self.optimiser, self.task.recipe, self.regimes, epoch)
         torch.manual_seed(stream_seed(self.task.seed, epoch, "dropout"))
         self.model.train()
+        for layer in batch_norms(self.model) if self.task.recipe.freeze_statistics else ():
+            layer.eval()
         self.step.totals.zero_()
         if isinstance(self.run_step, CompiledStep):
             self.run_step.start_epoch()
@@ -119,6 +122,10 @@ class Trainer:
 
     def train_epoch(self, epoch: int) -> Epoch:
         self.start_epoch(epoch)
+        if epoch == 0 and self.task.recipe.fit_head != "none":
+            fitted = self._fit_head()
+            if self.task.recipe.fit_head == "only":
+                return fitted
         chosen = self.samples_of(epoch)
         # Batch norm cannot train on one sample. Twice that sample has the same mean loss.
         order = chosen.repeat(2) if len(chosen) == 1 else chosen
@@ -159,8 +166,9 @@ class Trainer:
 
     def with_model(self, outcome: Outcome) -> Outcome:
         """Add the model. If it was scored with the statistics of masked images, it first gets clean ones."""
-        model, metrics = self.model, None
-        if not self.task.recipe.refresh_statistics and has_masked_statistics(model, self.regimes):
+        model, recipe, metrics = self.model, self.task.recipe, None
+        are_clean = recipe.refresh_statistics or recipe.freeze_statistics
+        if not are_clean and has_masked_statistics(model, self.regimes):
             self._refresh_statistics()
             metrics = self._metrics(self._finite_predictions(self.scored))
         return replace(outcome, model=model, model_metrics=metrics, regime_states=regime_states(self.regimes))
@@ -198,6 +206,14 @@ class Trainer:
         batches = self.training.batches_of(torch.cat(positions), [len(batch) for batch in positions])
         with autocast(self.device, self.task.precision):
             refresh_statistics(self.model, (normalise(pixels, recipe.side) for pixels, _ in batches))
+
+    def _fit_head(self) -> Epoch:
+        head, labels = head_of(self.model, self.context.classes), self.labels.cpu()
+        balanced = self.task.recipe.class_weights == "balanced"
+        logits = fit_head(head, partial(self._training_losses, self.model), labels, balanced)
+        loss, share_right = F.cross_entropy(logits, labels), (logits.argmax(1) == labels).float().mean()
+        entry = {"loss": float(loss), "train_accuracy": 100 * float(share_right), "samples": len(labels)}
+        return entry | {"rate": 0, "last_layer_rate": 0, "steps": 0}
 
     def _training_losses(self, model: nn.Module) -> Tensor:
         with untouched(model):

@@ -12,12 +12,14 @@ from cbmlib.kit.cli.targets import Flags, check_target, print_plan, run_all, run
 from cbmlib.kit.data.catalog import own_data
 from cbmlib.kit.executors.hardware import gpu_problem
 from cbmlib.kit.experiments import downloads
+from cbmlib.kit.experiments.columns import are_photographs, columns_of
 from cbmlib.kit.experiments.condition import resolve
 from cbmlib.kit.experiments.identity import all_records
 from cbmlib.kit.experiments.inputs import prepare_dataset
 from cbmlib.kit.experiments.params import Arm, load_recipes, setting_names
 from cbmlib.kit.experiments.request import default_profile, make_request
 from cbmlib.kit.experiments.status import intent_of, saved_intents, status_lines
+from cbmlib.kit.notebooks import experiment_names, find_experiment
 from cbmlib.kit.store.folder import Store
 from cbmlib.kit.support.errors import UserError, unknown
 from cbmlib.kit.support.extras import require_extra
@@ -36,7 +38,7 @@ def run(options: Namespace, flags: Flags) -> None:
     why = ""
     if not flags["profile"]:
         flags["profile"], why = (
-            _profile_with_runs(flags) if target == "report" else default_profile(flags["executor"])
+            _profile_with_runs(flags) if target == "report" else _profile_for(target, flags)
         )
     request = make_request(**flags)
     check_target(target, request)
@@ -186,6 +188,17 @@ def _stores(flags: Flags) -> dict[str, Store]:
     results = users_path(flags["results"] or "results")
     folders = {name: results / name / "runs" for name in kit_names("params/profiles", ".yaml")}
     return {name: Store(folder) for name, folder in folders.items() if folder.is_dir()}
+
+
+def _profile_for(target: str, flags: Flags) -> tuple[str, str]:
+    """Return the profile to take when none is named, and why. A processor suffices for fine-tuning."""
+    profile, why = default_profile(flags["executor"])
+    if profile == "demo" and flags["data"] and target in experiment_names():
+        request = make_request(**flags | {"profile": "cpu"})
+        experiment = find_experiment(target, request)
+        if experiment.pretrained and are_photographs(columns_of(experiment, request).datasets):
+            return "cpu", why
+    return profile, why
 
 
 def _profile_with_runs(flags: Flags) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cbmlib.kit.data.catalog import CATALOG, Entry, find_entry, holds_class_folders, is_present, own_data
+from cbmlib.kit.experiments.condition import model_tags
 from cbmlib.kit.experiments.experiment import Case, Experiment
 from cbmlib.kit.experiments.named_data import is_folder_of
 from cbmlib.kit.experiments.params import Arm
@@ -14,6 +15,8 @@ from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.models import VOLUME_MODELS, check_model_name
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.task_kinds import KINDS, task_kind
+
+_LEAST_PHOTOGRAPH = 32  # px. Smaller arrays, such as digits, are trained from scratch.
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,17 @@ class Columns:
     cased_arms: set[str]  # those that any case names, in any profile
     cases: list[Case]  # with the profile's stand-ins
     stands_in_for: dict[str, list[str]]
+    without_features: list[str]  # the models for which the experiment's frozen arm is left out
 
     def offers(self, arm: Arm) -> bool:
+        if all(self._lacks_features(model, arm) for model in self.models):
+            return False
         return arm.name not in self.cased_arms or any(arm.name in case.arms for case in self.cases)
 
     def combines(self, model: str, data: Entry, arm: Arm) -> bool:
         """Say whether these three are run together. What no case names goes with every case."""
+        if self._lacks_features(model, arm):
+            return False
         if not self.cases:
             return True
         name = arm.swept_from or arm.name
@@ -43,6 +51,13 @@ class Columns:
         if any(name in case.arms for case in self.cases):
             cases = [case for case in cases if name in case.arms]
         return bool(cases)
+
+    def _lacks_features(self, model: str, arm: Arm) -> bool:
+        return arm.set.get("fit_head") == "only" and model in self.without_features
+
+
+def are_photographs(datasets: Iterable[Entry]) -> bool:
+    return all(d.kind == "images" and d.stored_side(_LEAST_PHOTOGRAPH) == _LEAST_PHOTOGRAPH for d in datasets)
 
 
 def columns_of(experiment: Experiment, request: Request) -> Columns:
@@ -72,16 +87,21 @@ def columns_of(experiment: Experiment, request: Request) -> Columns:
             stands_in_for[usual_models[0]] = absent
         usual_datasets = _distinct(profile.datasets.get(name) or map(stand_in, experiment.datasets))
 
+    datasets = _with_distinct_names(_datasets(experiment, request, usual_datasets))
+    trusted = usual_models if cases else profile.models.get(name, ())
+    wants_weights = experiment.pretrained and request.settings.get("pretrained", True)
+    if wants_weights and profile.evidence and are_photographs(datasets):
+        usual_models = [experiment.pretrained]
     models = request.models or usual_models
     # Looking a name up imports timm. The profile's and the cases' own are known to be right.
-    trusted = usual_models if cases else profile.models.get(name, ())
     for model in models:
         if model not in trusted and f"{model}_3d" not in VOLUME_MODELS:
             check_model_name(model)
         _check_task(model, experiment)
-    datasets = _with_distinct_names(_datasets(experiment, request, usual_datasets))
     cased_arms = {arm for case in experiment.cases for arm in case.arms}
-    return Columns(models, datasets, usual_models, usual_datasets, cased_arms, cases, stands_in_for)
+    plain = [model for model in models if "timm_pretrained" not in model_tags(model, request.settings)]
+    plain = [] if request.regimes else plain  # An arm that the user names is never dropped.
+    return Columns(models, datasets, usual_models, usual_datasets, cased_arms, cases, stands_in_for, plain)
 
 
 def model_for(model: str, dataset: Entry) -> str:

@@ -39,6 +39,11 @@ class Condition:
         return task_kind(self.recipe.model)
 
     @property
+    def is_frozen(self) -> bool:
+        """Whether only the last layer is fitted, which makes it a baseline and no way of masking."""
+        return self.recipe.fit_head == "only"
+
+    @property
     def model_label(self) -> str:
         name = LABELS.get(self.recipe.model, self.recipe.model)
         return name if self.recipe.width == 1 else f"{name} (width {self.recipe.width:g})"
@@ -84,8 +89,7 @@ def setup_of(item: Run | Condition) -> Hashable:
 def resolve(model: str, dataset: Entry, arm: Arm, rules: tuple[Rule, ...], settings: Tree) -> Condition:
     """Apply the rules in order, then the user's settings, then those that define the arm."""
     dataset_tags = [dataset.kind, "own" if dataset.path else dataset.name]
-    model_tags = _model_tags(model, settings)
-    usual = merged(rule.set for rule in rules if rule.matches(model_tags, dataset_tags))
+    usual = merged(rule.set for rule in rules if rule.matches(model_tags(model, settings), dataset_tags))
     if native := dataset.native_shape:
         usual["volume_shape"] = list(map(min, native, usual.get("volume_shape", native)))
         usual["volume_fit"] = "resize"
@@ -111,7 +115,7 @@ def resolve(model: str, dataset: Entry, arm: Arm, rules: tuple[Rule, ...], setti
     return Condition(dataset, arm, recipe, resources, tuple(regimes))
 
 
-def _model_tags(model: str, settings: Tree) -> list[str]:
+def model_tags(model: str, settings: Tree) -> list[str]:
     """Return the names by which a rule can mean this model."""
     if model in LABELS:
         return [model]
@@ -129,5 +133,10 @@ def _check_model_settings(recipe: Recipe, resources: Resources) -> None:
         raise UserError(f"width does not apply to {model}; remove it")
     if recipe.pretrained and (scalable or model.endswith("_mini")):
         raise UserError(f"{model} has no pretrained weights; name a timm model, such as resnet18.a1_in1k")
+    if (recipe.fit_head != "none" or recipe.freeze_statistics) and not recipe.pretrained:
+        raise UserError(
+            f"{model} trains from scratch, but the arm frozen, fit_head and freeze_statistics need "
+            "a pretrained model; remove them, or set MODELS to one such as resnet18.a1_in1k"
+        )
     if resources.weights and not recipe.pretrained:
         raise UserError(f"weights is set but {model} trains from scratch; remove it, or set pretrained=true")

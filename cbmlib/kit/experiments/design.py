@@ -136,6 +136,9 @@ def _rules(experiment: Experiment, request: Request) -> tuple[Rule, ...]:
     """Return all that sets a run's settings, in order, before the user's own."""
     rules = [*load_recipes(), *request.profile.rules]
     rules.append(Rule(set=check_tree(experiment.settings, f"the settings of {experiment.name}")))
+    fine_tuning = check_tree(experiment.fine_tuning, f"the fine_tuning of {experiment.name}")
+    if request.profile.evidence:
+        rules.append(Rule(models=("timm_pretrained",), set=fine_tuning))
     if request.sweep and not request.winners:  # Whoever sees scores for several values will choose one.
         rules.append(Rule(set={"evaluate_on": "validation"}))
     if request.winners:

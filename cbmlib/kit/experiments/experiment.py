@@ -52,6 +52,9 @@ class Experiment:
     `settings` hold for every arm. `seeds` replace those of `params/plan.yaml`, unless the profile has fewer.
     `search` holds the values that a search tries when it is given no sweep. Only `profiles` offer the
     experiment, if any are named.
+
+    Where a profile gives verdicts, photographs get the `pretrained` model in place of `models`, and it and
+    any other pretrained model of timm's get the settings in `fine_tuning`.
     """
 
     name: str
@@ -64,6 +67,8 @@ class Experiment:
     metrics: Sequence[str] = ("accuracy",)
     cases: Sequence[Case] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    pretrained: str = ""
+    fine_tuning: Mapping[str, Any] = field(default_factory=dict)
     seeds: Sequence[int] = ()
     search: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     keep_models: bool = False

@@ -49,8 +49,9 @@ class PlannedRun:
 def make_plan(results: Results, inputs: Inputs, store: Store, records: list[Record]) -> list[PlannedRun]:
     """Return each run once, those that tell most first.
 
-    Begun runs lead. Then the cheapest model and data set; within it the baseline and CBM, seed by
-    seed; then the other arms, seed by seed. Runs that seem finished come last, to be checked.
+    Begun runs lead. Then the cheapest model and data set; within it a frozen model, which is soon
+    usable; the baseline and CBM, seed by seed; then the other arms, seed by seed. Runs
+    that seem finished come last, to be checked.
     """
     timings, checkpoints = Timings(records), store.checkpoints()
     runs = distinct(
@@ -64,7 +65,8 @@ def make_plan(results: Results, inputs: Inputs, store: Store, records: list[Reco
         arm = run.condition.arm
         is_rival = arm.name not in (arm.baseline, "cbm") and arm.published_as != "cbm"
         column = min(run_seconds[run.column]), list(run_seconds).index(run.column)
-        return not run.epochs_left, not run.epochs_saved, *column, is_rival, run.seed
+        is_quick = run.condition.is_frozen and run.seed == run.condition.seeds[0]
+        return not run.epochs_left, not run.epochs_saved, *column, not is_quick, is_rival, run.seed
 
     return sorted(runs, key=place)
 

@@ -13,6 +13,7 @@ _REPOSITORIES = {"cvt13": "microsoft/cvt-13", "vit": "google/vit-base-patch16-22
 _MEGABYTES = {"cvt13": 80.0, "vit": 346.0, NAME_ENCODER: 91.0}
 _TOKENIZER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_FROM_SCRATCH = ", or set MODELS=resnet18 to train from scratch"
 
 
 class MissingWeights(UserError):
@@ -23,6 +24,7 @@ class _OnHub(NamedTuple):
     repository: str
     by_hand: Path  # where a user may put its files instead
     extra_files: tuple[str, ...] = ()
+    remedy: str = ""
 
 
 def find_weights(model: str, data: Path, given: str | None = None) -> Path:
@@ -67,10 +69,10 @@ def _source(model: str, data: Path, given: str | None) -> Path | _OnHub:
     if model in _REPOSITORIES:
         return _OnHub(_REPOSITORIES[model], data / "weights" / model, ("config.json",))
     name = model.removeprefix("timm/")
-    return _OnHub(_timm_repository(name), data / "weights" / name)
+    return _OnHub(_timm_repository(name), data / "weights" / name, remedy=_FROM_SCRATCH)
 
 
-def hub_folder(repository: str, by_hand: Path, extra_files: tuple[str, ...] = ()) -> Path:
+def hub_folder(repository: str, by_hand: Path, extra_files: tuple[str, ...] = (), remedy: str = "") -> Path:
     """Return a folder with the model's files. The network is used only if none is on disk."""
     if by_hand.is_dir():
         return by_hand
@@ -80,7 +82,7 @@ def hub_folder(repository: str, by_hand: Path, extra_files: tuple[str, ...] = ()
             return found
     raise MissingWeights(
         f"could not download {repository} ({found}); put {', '.join([*extra_files, _WEIGHT_FILES[0]])} "
-        f"from https://huggingface.co/{repository} into {by_hand}"
+        f"from https://huggingface.co/{repository} into {by_hand}{remedy}"
     )
 
 

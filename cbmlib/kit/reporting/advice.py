@@ -56,6 +56,8 @@ def lacking_models(results: Results) -> list[str]:
 
 def python_advice(condition: Condition) -> str:
     """Return the line that gives an arm's masks in the user's own training."""
+    if condition.is_frozen:
+        return "In your own training, fit a logistic regression to the pretrained model's features."
     if not condition.regimes:
         return "In your own training, add nothing: train with no masks."
     spec, *others = condition.regimes

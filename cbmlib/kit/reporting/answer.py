@@ -41,6 +41,19 @@ def plain_answer(design: Design, runs: pd.DataFrame, sample: Path | None = None)
     return "\n\n".join(paragraphs)
 
 
+def first_model(design: Design, runs: pd.DataFrame) -> str:
+    """Hand over a frozen model while the others are trained. Empty as long as there is none to offer."""
+    for condition in (condition for condition in design.conditions if condition.is_frozen):
+        name, (model, dataset) = condition.arm.name, condition.pair
+        its_own = (runs.arm == name) & (runs.model == model) & (runs.dataset == dataset)
+        for run in runs[its_own & (runs.status == "finished")].itertuples():
+            guesses = _guesses_on_validation(run) or _guesses_on_the_scored_set(run)
+            if not guesses and not model_fault(design.request, str(run.key)):
+                command = predict_command(design.request, condition, str(run.key), None)
+                return f"A first model ({run.label}) is ready while the others train:\n    {command}"
+    return ""
+
+
 def _answer(
     design: Design, conditions: dict[str, Condition], column: pd.DataFrame, sample: Path | None
 ) -> list[str]:
@@ -48,6 +61,7 @@ def _answer(
     if finished.empty:
         return ["No run has finished, so there is no answer yet."]
     arms, first, metric = arms_of(column), finished.iloc[0], design.experiment.metrics[0]
+    frozen = [name for name, condition in conditions.items() if condition.is_frozen]
     notes = []
     if metric == "accuracy" and has_unequal_classes(first.labels):
         metric = "balanced_accuracy"
@@ -57,15 +71,19 @@ def _answer(
         notes.append("Some runs are unfinished or have failed, so this may change.")
 
     effects, figures = {}, []
-    for arm in arms.values():
+    for name, arm in arms.items():
         for baseline in first_run(arm).baselines[:1]:
             if baseline in arms:
-                effects[first_run(arm).label], sentence = _effect(arm, arms[baseline], metric)
+                effect, sentence = _effect(arm, arms[baseline], metric)
                 figures.append(sentence)
+                if name not in frozen:
+                    effects[first_run(arm).label] = effect
     acting = {name: arm for name, arm in arms.items() if not conditions[name].idle}
     candidates, ranking = _best_first(acting, metric)
     offer, advice = _offer(design.request, conditions, candidates, metric, sample)
     trained = recipe_text(conditions[first.arm], first.details.get("train_samples"))
+    if frozen and first.arm not in frozen:
+        trained += " Beside it, logistic regression on its frozen features."
     return [
         f"Trained: {trained}",
         _whether_it_helped(design, effects),
@@ -104,7 +122,7 @@ def _effect(arm: Arm, baseline: Arm, metric: str) -> tuple[str, str]:
 def _whether_it_helped(design: Design, effects: dict[str, str]) -> str:
     profile = design.request.profile
     if not effects:
-        return "Masking: one arm was trained, so nothing is compared; name more in REGIMES."
+        return "Masking: no masker stands beside a baseline, so nothing is compared; name more in REGIMES."
     if not profile.evidence:
         return f"Masking: the {profile.name} profile is too short for a verdict; use PROFILE=cpu or paper."
     parts = []

@@ -109,6 +109,8 @@ class Recipe(Settings):
     class_weights: Literal["none", "balanced"] = "none"
     normalisation: Literal["half", "pretrained"] = "half"
     refresh_statistics: bool = False
+    freeze_statistics: bool = False
+    fit_head: Literal["none", "first", "only"] = "none"
     probe_epochs: Epochs = 90
     probe_batch_size: Annotated[int, Field(ge=2)] = 512
     probe_rate: Positive = 0.1
@@ -127,6 +129,8 @@ class Recipe(Settings):
         "probe_views": None,
         "volume_spacing": None,
         "hold_out_validation": False,
+        "freeze_statistics": False,
+        "fit_head": "none",
     }
 
     @property
