@@ -7,7 +7,6 @@ lerac: {label: LeRaC, regimes: [lerac]}
 efficienttrain: {label: EfficientTrain, regimes: [efficienttrain]}
 cbm: {label: CBM, regimes: [cbm]}
 recommended: {label: Recommended (ours), regimes: [recommended]}
-frozen: {label: Frozen features, set: {fit_head: only, epochs: 1, augmentation: none, refresh_statistics: false}}
 
 constant: {label: Constant masking, regimes: [cbm], set: {cbm.schedule: constant}}
 linear: {label: Linear, regimes: [cbm], set: {cbm.schedule: linear}}

@@ -13,7 +13,7 @@ import cbmlib
 from cbmlib.kit.analysis.frames import runs_frame
 from cbmlib.kit.experiments.identity import match
 from cbmlib.kit.reporting.advice import python_advice
-from cbmlib.kit.reporting.answer import plain_answer
+from cbmlib.kit.reporting.answer import first_model, plain_answer
 from tests.helpers import design_of, write_classes, write_shades
 from tests.reporting.invented import record
 
@@ -34,7 +34,7 @@ def answer(tmp_path, monkeypatch):
     folder = write_classes(tmp_path / "my scans", count=1)
     monkeypatch.setattr("cbmlib.kit.reporting.answer.model_fault", lambda *_: "")
 
-    def of(labels=LABELS, **arms):
+    def of(labels=LABELS, words=plain_answer, **arms):
         design = design_of("compare", "cpu", data=folder, results=tmp_path, regimes=list(arms))
         records = []
         for condition in design.conditions:
@@ -45,7 +45,7 @@ def answer(tmp_path, monkeypatch):
                 )
                 for name in ("validation_accuracy", "validation_balanced_accuracy") if validation else ():
                     records[-1].metrics[name] = validation[seed]
-        return plain_answer(design, runs_frame(match(design, records)))
+        return words(design, runs_frame(match(design, records)))
 
     return of
 
@@ -71,7 +71,7 @@ def test_the_first_five_lines_give_the_verdict_and_the_model_that_validation_cho
 ):
     text = answer(conventional=PLAIN, cbm=cbm)
     trained, masking, model, _, command = text.splitlines()[:5]
-    assert "from scratch" in trained and "32 px" in trained and verdict in masking
+    assert "pretrained" in trained and "224 px" in trained and verdict in masking
     assert f"({offered})" in model and " predict " in command
     assert ("cbmlib.MaskTransform" in text) == offered.startswith("CBM")
 
@@ -79,6 +79,20 @@ def test_the_first_five_lines_give_the_verdict_and_the_model_that_validation_cho
 def test_validation_ranks_two_arms_that_help_and_the_score_is_that_models(answer):
     text = answer(conventional=PLAIN, cbm=(BETTER, [88, 89, 90]), cutout=(mistakes(40, 44, 41), [90, 95, 92]))
     assert "CBM and Cutout helped" in text and "(Cutout, seed 1), with test accuracy 89.00%" in text
+
+
+def test_frozen_features_are_handed_over_if_they_win_on_validation_and_are_no_masker(answer):
+    text = answer(conventional=PLAIN, cbm=(WORSE, [60, 63, 61]), frozen=(ALIKE, [85] * 3))
+    trained, masking, model = text.splitlines()[:3]
+    assert "frozen features" in trained and masking == "Masking: CBM hurt."
+    assert "(Frozen features, seed 0)" in model and "Frozen features against Conventional" in text
+    assert "(Conventional, seed 1)" in answer(conventional=PLAIN, frozen=(BETTER, [75] * 3))
+
+
+def test_a_first_model_is_offered_once_a_frozen_run_has_learnt(answer):
+    assert " predict " in answer(words=first_model, conventional=([], None), frozen=(BETTER[:1], [90]))
+    assert not answer(words=first_model, conventional=PLAIN, frozen=([], None))
+    assert not answer(words=first_model, conventional=PLAIN, frozen=(BETTER[:1], [50]))
 
 
 def test_runs_without_validation_scores_give_the_first_model_whatever_the_test_set_says(answer):

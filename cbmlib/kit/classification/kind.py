@@ -43,7 +43,9 @@ class Classification(TaskKind):
         if recipe.nesterov and (recipe.optimizer != "sgd" or recipe.momentum == 0):
             raise UserError("nesterov needs optimizer=sgd and a momentum above 0; remove it")
         if recipe.fit_head == "only" and (regimes or recipe.epochs > 1):
-            raise UserError("fit_head=only takes no regime and one epoch; remove it, and use the arm frozen")
+            raise UserError(
+                "fit_head=only takes no regime and one epoch; remove the others, or set fit_head=first"
+            )
 
     def settings_without_effect(self, recipe: Recipe, has_regimes: bool) -> set[str]:
         names = super().settings_without_effect(recipe, has_regimes)

@@ -90,7 +90,8 @@ def columns_of(experiment: Experiment, request: Request) -> Columns:
     datasets = _with_distinct_names(_datasets(experiment, request, usual_datasets))
     trusted = usual_models if cases else profile.models.get(name, ())
     wants_weights = experiment.pretrained and request.settings.get("pretrained", True)
-    if wants_weights and profile.evidence and are_photographs(datasets):
+    names_no_model = usual_models == list(Experiment.models)
+    if wants_weights and names_no_model and profile.evidence and are_photographs(datasets):
         usual_models = [experiment.pretrained]
     models = request.models or usual_models
     # Looking a name up imports timm. The profile's and the cases' own are known to be right.

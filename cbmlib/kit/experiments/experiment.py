@@ -53,8 +53,8 @@ class Experiment:
     `search` holds the values that a search tries when it is given no sweep. Only `profiles` offer the
     experiment, if any are named.
 
-    Where a profile gives verdicts, photographs get the `pretrained` model in place of `models`, and it and
-    any other pretrained model of timm's get the settings in `fine_tuning`.
+    Where a profile gives verdicts, photographs get the `pretrained` model unless `models` are named,
+    and any pretrained model of timm's gets the settings in `fine_tuning`.
     """
 
     name: str

@@ -12,6 +12,7 @@ from cbmlib.kit.experiments.request import Request
 from cbmlib.kit.experiments.results import Results, model_fault
 from cbmlib.kit.regimes import REGISTRY
 from cbmlib.kit.regimes.cbm import CBM
+from cbmlib.kit.regimes.occlusion import REFERENCE_SIDE
 from cbmlib.kit.store.record import RegimeSpec
 from cbmlib.kit.support.project import is_run_by_hand
 from cbmlib.kit.support.settings import Resources
@@ -65,7 +66,8 @@ def python_advice(condition: Condition) -> str:
         how = "apply this to each normalised sample, and call masking.set_epoch(epoch) before each epoch"
         line = _masker(spec, condition.recipe.epochs)
     elif spec.name == "cutout" and not others:
-        how, line = "apply this to each normalised sample", f"cbmlib.Cutout({spec.options['size']})"
+        share = spec.options["size"] / REFERENCE_SIDE
+        how, line = "apply this to each normalised sample", f"cbmlib.Cutout({share:g})"
     else:
         names = " and ".join(regime.name for regime in condition.regimes)
         return f"The library has no one line for {names}; docs/regimes.md says what it does to training."

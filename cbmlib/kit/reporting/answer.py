@@ -76,7 +76,7 @@ def _answer(
             if baseline in arms:
                 effect, sentence = _effect(arm, arms[baseline], metric)
                 figures.append(sentence)
-                if name not in frozen:
+                if name not in frozen and baseline not in frozen:
                     effects[first_run(arm).label] = effect
     acting = {name: arm for name, arm in arms.items() if not conditions[name].idle}
     candidates, ranking = _best_first(acting, metric)
