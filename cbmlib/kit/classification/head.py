@@ -17,7 +17,9 @@ _NEVER = -1e4  # the logit of a class with no training sample
 def head_of(model: nn.Module, classes: int) -> nn.Linear:
     heads = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
     if not heads or heads[-1].out_features != classes or heads[-1].bias is None:
-        raise UserError("this model does not end in one linear layer; set fit_head=none, and name REGIMES")
+        raise UserError(
+            "the model does not end in a linear layer; set fit_head=none, and REGIMES without frozen"
+        )
     return heads[-1]
 
 

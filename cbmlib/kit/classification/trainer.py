@@ -64,6 +64,7 @@ class Trainer:
         torch.manual_seed(stream_seed(task.seed, 0, "weights"))
         self.model = build_model(task.recipe, self.context.classes, task.weights).to(self.device)
         use_channels_last(self.model)
+        self.head = None if task.recipe.fit_head == "none" else head_of(self.model, self.context.classes)
         self.regimes = task.build_regimes(self.context)
         for regime in self.regimes:
             regime.attach(self.model)
@@ -122,8 +123,8 @@ class Trainer:
 
     def train_epoch(self, epoch: int) -> Epoch:
         self.start_epoch(epoch)
-        if epoch == 0 and self.task.recipe.fit_head != "none":
-            fitted = self._fit_head()
+        if epoch == 0 and self.head is not None:
+            fitted = self._fit_head(self.head)
             if self.task.recipe.fit_head == "only":
                 return fitted
         chosen = self.samples_of(epoch)
@@ -207,9 +208,8 @@ class Trainer:
         with autocast(self.device, self.task.precision):
             refresh_statistics(self.model, (normalise(pixels, recipe.side) for pixels, _ in batches))
 
-    def _fit_head(self) -> Epoch:
-        head, labels = head_of(self.model, self.context.classes), self.labels.cpu()
-        balanced = self.task.recipe.class_weights == "balanced"
+    def _fit_head(self, head: nn.Linear) -> Epoch:
+        labels, balanced = self.labels.cpu(), self.task.recipe.class_weights == "balanced"
         logits = fit_head(head, partial(self._training_losses, self.model), labels, balanced)
         loss, share_right = F.cross_entropy(logits, labels), (logits.argmax(1) == labels).float().mean()
         entry = {"loss": float(loss), "train_accuracy": 100 * float(share_right), "samples": len(labels)}

@@ -194,7 +194,8 @@ def _profile_for(target: str, flags: Flags) -> tuple[str, str]:
     """Return the profile to take when none is named, and why. A processor suffices for fine-tuning."""
     profile, why = default_profile(flags["executor"])
     if profile == "demo" and flags["data"] and target in experiment_names():
-        request = make_request(**flags | {"profile": "cpu"})
+        on_cpu: Flags = flags | {"profile": "cpu"}
+        request = make_request(**on_cpu)
         experiment = find_experiment(target, request)
         if experiment.pretrained and are_photographs(columns_of(experiment, request).datasets):
             return "cpu", why
