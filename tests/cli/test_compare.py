@@ -87,6 +87,7 @@ def test_frozen_features_are_handed_over_if_they_win_on_validation_and_are_no_ma
     assert "frozen features" in trained and masking == "Masking: CBM hurt."
     assert "(Frozen features, seed 0)" in model and "Frozen features against Conventional" in text
     assert "(Conventional, seed 1)" in answer(conventional=PLAIN, frozen=(BETTER, [75] * 3))
+    assert "(Frozen features, seed 0)" in answer(conventional=PLAIN, frozen=(WORSE, [81] * 3))
 
 
 def test_a_first_model_is_offered_once_a_frozen_run_has_learnt(answer):

@@ -78,7 +78,8 @@ def _answer(
                 figures.append(sentence)
                 if name not in frozen and baseline not in frozen:
                     effects[first_run(arm).label] = effect
-    acting = {name: arm for name, arm in arms.items() if not conditions[name].idle}
+    # Frozen features come first, so that the simplest model wins a tie.
+    acting = {name: arms[name] for name in (*frozen, *arms) if not conditions[name].idle}
     candidates, ranking = _best_first(acting, metric)
     offer, advice = _offer(design.request, conditions, candidates, metric, sample)
     trained = recipe_text(conditions[first.arm], first.details.get("train_samples"))
