@@ -131,6 +131,7 @@ class FrozenTeacher(nn.Module):
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the teacher's logits, with no gradient."""
         with torch.no_grad():
             logits: Tensor = self.model(images)
         return logits

@@ -1,6 +1,7 @@
 """What each subcommand of `cbm` does. `flags` has every option by its name in `make_request`."""
 
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ from cbmlib.kit.experiments.columns import are_photographs, columns_of
 from cbmlib.kit.experiments.condition import resolve
 from cbmlib.kit.experiments.identity import all_records
 from cbmlib.kit.experiments.inputs import prepare_dataset
+from cbmlib.kit.experiments.outputs import keep_stored_runs_out_of_git
 from cbmlib.kit.experiments.params import Arm, load_recipes, setting_names
 from cbmlib.kit.experiments.request import default_profile, make_request
 from cbmlib.kit.experiments.status import intent_of, saved_intents, status_lines
@@ -100,8 +102,9 @@ def check(options: Namespace, flags: Flags) -> None:
     condition = resolve(model, entry, Arm("check"), load_recipes(), request.settings)
     with tempfile.TemporaryDirectory(prefix="cbm") as cache:
         dataset = prepare_dataset(condition, request.data_folder, Path(cache))
+        if dataset.left_out:  # The list must outlast this cache.
+            dataset.left_out_file = Path(shutil.copy(dataset.left_out_file, tempfile.mkdtemp(prefix="cbm")))
     print(f"OK: {dataset.summary()}")
-    print(f"classes: {', '.join(dataset.classes)}")
     print(f"content: {dataset.fingerprint}")
     for warning in dataset.warnings:
         print(f"warning: {warning}")
@@ -133,6 +136,8 @@ def merge(options: Namespace, flags: Flags) -> None:
         *merging.merge(list(map(users_path, options.paths)), users_path(flags["results"] or "results")),
         sep="\n",
     )
+    for profile in _stores(flags):
+        keep_stored_runs_out_of_git(make_request(profile, results=flags["results"]))
 
 
 def runs(options: Namespace, flags: Flags) -> None:

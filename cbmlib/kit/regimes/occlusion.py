@@ -24,6 +24,7 @@ class Occlusion(Regime):
         self.hidden_share = EpochMean(context.device)
 
     def hide(self, images: Tensor, noise: Tensor) -> Tensor:
+        """Return the batch with some pixels hidden, drawing on nothing but the uniform `noise`."""
         raise NotImplementedError
 
     def set_epoch(self, epoch: int) -> None:
