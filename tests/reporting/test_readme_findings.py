@@ -1,4 +1,4 @@
-"""Every figure in the README comes from the committed records, from a plan, or from the manual's estimates."""
+"""Every figure in the README comes from the committed records, a plan, or the manual's estimates."""
 
 import json
 import re
