@@ -27,7 +27,14 @@ def gpu(scratch: Path) -> None:
         return
     data = write_noise(scratch / "cifar_sized", *_SIZE, "bmp")
     study = Study(
-        "compare", "paper", data=data, results=scratch, regimes="cbm", seeds="0", settings="side=32"
+        "compare",
+        "paper",
+        data=data,
+        results=scratch,
+        models="resnet18",
+        regimes="cbm",
+        seeds="0",
+        settings="side=32",
     )
     ((job,),) = study.jobs.values()
     # First, while this process does not hold the GPU, which in exclusive mode would shut the others out.

@@ -1,6 +1,7 @@
 """What a notebook drives: plan an experiment, run it, get its runs as a table, and save what it makes."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from cbmlib.kit.analysis.frames import CELL, by_epoch, runs_frame
 from cbmlib.kit.analysis.published import published_for
 from cbmlib.kit.data.dataset import Dataset
+from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.experiment import Claim, Experiment
 from cbmlib.kit.experiments.outputs import (
     output_folder,
@@ -23,7 +25,7 @@ from cbmlib.kit.experiments.running import Runner, stoppable
 from cbmlib.kit.notebooks import find_experiment
 from cbmlib.kit.reporting import captions
 from cbmlib.kit.reporting.advice import lacking_models
-from cbmlib.kit.reporting.answer import plain_answer
+from cbmlib.kit.reporting.answer import first_model, plain_answer
 from cbmlib.kit.reporting.files import NOTHING
 from cbmlib.kit.reporting.galleries import plot_arms
 from cbmlib.kit.reporting.saving import Exhibits, exhibits_of, write_exhibits
@@ -188,3 +190,12 @@ class Study(Runner):
             for line in lacking_models(results) if self.request.keep_models and "shift" not in runs else ():
                 say(line)
             results.raise_if_failed()
+
+    def _jobs_in_order(self, *arguments: Any) -> Iterator[Job]:
+        """A job is asked for when a run has ended, which is the time to hand over a first model."""
+        awaited = any(condition.is_frozen for condition in self.design.conditions)
+        for job in super()._jobs_in_order(*arguments):
+            if awaited and (offer := first_model(self.design, self.runs())):
+                say(offer)
+                awaited = False
+            yield job

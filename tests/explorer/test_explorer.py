@@ -132,7 +132,12 @@ def test_the_python_and_the_command_give_the_mask_on_show(explorer, place, contr
     variables = dict(word.split("=", 1) for word in shlex.split(command))
     arm = "recommended" if controls.get("masking") == "recommended" else "cbm"
     design = design_of(
-        "compare", "cpu", datasets=variables["DATASETS"], regimes=arm, settings=variables["SET"]
+        "compare",
+        "cpu",
+        datasets=variables["DATASETS"],
+        models=variables["MODELS"],
+        regimes=arm,
+        settings=variables["SET"],
     )
     condition = design.conditions[-1]
     shape = condition.kind.shape(condition.recipe)

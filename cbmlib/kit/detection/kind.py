@@ -28,6 +28,8 @@ _CLASSIFIERS_SETTINGS = (
     "label_smoothing",
     "class_weights",
     "normalisation",
+    "freeze_statistics",
+    "fit_head",
 )
 
 

@@ -260,7 +260,8 @@ class MaskExplorer:
                 self.slice.max = slices
                 self.slice.value = slices // 2 + 1
         view = View(scene, self.axis.value, self.slice.value - 1)
-        command = compare_command(self._picker.album.options | {"set": self.settings})
+        # From scratch, because the size and the epochs on show are not those of a pretrained model.
+        command = compare_command(self._picker.album.options | {"models": "resnet18", "set": self.settings})
         self.picture.value = view.masked_png()
         self._html["steps"].value = view.steps()
         self._html["caption"].value = view.masked_caption()

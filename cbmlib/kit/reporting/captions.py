@@ -56,10 +56,11 @@ def recipe_text(condition: Condition, samples: int | None = None) -> str:
     augmentation = (
         "no augmentation" if recipe.augmentation == "none" else f"augmentation {recipe.augmentation}"
     )
+    how = f"{recipe.epochs} epochs of {OPTIMISERS[recipe.optimizer]}, with {augmentation}"
     return (
         f"{condition.model_label}, {'pretrained' if recipe.pretrained else 'from scratch'}, on "
         f"{f'{samples:,}' if samples else 'the'} training samples of {condition.dataset.label} at {shape}: "
-        f"{recipe.epochs} epochs of {OPTIMISERS[recipe.optimizer]}, with {augmentation}."
+        f"{'logistic regression on its frozen features' if condition.is_frozen else how}."
     )
 
 
@@ -76,7 +77,9 @@ def protocol(results: Results) -> list[str]:
 def origin(results: Results, runs: pd.DataFrame) -> str:
     """Give the protocol, the profile, the seeds and the hardware."""
     profile = results.design.request.profile
-    return sentences(*protocol(results), f"Profile {profile.name}. {profile.note}", seeds_and_hardware(runs))
+    # Such a profile's note is about the paper's data sets.
+    note = "" if profile.evidence and results.design.on_own_data else profile.note
+    return sentences(*protocol(results), f"Profile {profile.name}.", note, seeds_and_hardware(runs))
 
 
 def provenance(results: Results, runs: pd.DataFrame) -> str:
