@@ -51,8 +51,8 @@ def advice(committed):
 def gpu_cost(committed):
     yield f"is {sum(len(condition.seeds) for condition in design_of('table2', 'paper').conditions)} runs"
     manual = (ROOT / "docs/performance.md").read_text()
-    t4, rtx = (re.search(rf"\| {card}.*\| (\d+ hours) \|", manual)[1] for card in ("T4", "RTX 4090"))
-    yield f"{t4} on Colab's T4 and {rtx} on an RTX 4090"
+    t4, rtx, h100 = (re.search(rf"\| {card}.*\| (\d+ hours) \|", manual)[1] for card in ("T4", "RTX", "H100"))
+    yield f"{t4} on Colab's T4, {rtx} on an RTX 4090 and {h100} on an H100"
 
 
 def test_each_figure_has_its_source(committed):
