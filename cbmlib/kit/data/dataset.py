@@ -134,10 +134,6 @@ class Dataset(Checked):
         """Return how many samples each class has in "train", "validation" or "test"."""
         return list(np.bincount(self.labels[self.splits == split], minlength=len(self.classes)).tolist())
 
-    def image_shape(self, recipe: Recipe) -> tuple[int, ...]:
-        """Return the size at which the model sees a sample, without channels."""
-        return self._shape[:-1] if len(self._shape) == 4 else (recipe.side, recipe.side)
-
     def splits_as_used(self, recipe: Recipe) -> np.ndarray:
         """Return each sample's split, with "validation" for those that `recipe` holds out of training."""
         splits = self.splits.astype(object)

@@ -101,6 +101,9 @@ class Table:
 
 def save_figure(figure: Figure, folder: Path, name: str, caption: str = "") -> None:
     """The PNG has the caption under the picture. The PDF has it only as its subject."""
+    for axis in figure.axes:  # A layout depends on where it starts, and showing the figure has moved that.
+        if (place := axis.get_subplotspec()) and figure.get_layout_engine():
+            axis.set_subplotspec(place)
     pixels = _rendered(figure)
     if caption:
         width = figure.get_figwidth()
