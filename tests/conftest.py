@@ -1,6 +1,7 @@
 import gc
 import os
 import socket
+import subprocess
 
 import matplotlib
 import pytest
@@ -12,6 +13,7 @@ from cbmlib.kit.cli import arguments
 from cbmlib.kit.detection.offline import keep_ultralytics_offline
 from cbmlib.kit.executors.job import execute
 from cbmlib.kit.regimes import REGISTRY
+from tests.helpers import ROOT
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -118,3 +120,14 @@ def command(tmp_path, monkeypatch, capsys, no_workers, no_pictures):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="session")
+def committed(tmp_path_factory):
+    """`results/cpu` from git's index, because a user's own runs rewrite the working copies."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("not a clone")
+    copy = tmp_path_factory.mktemp("git")
+    tracked = subprocess.check_output(["git", "ls-files", "results"], cwd=ROOT, text=True).split()
+    subprocess.run(["git", "checkout-index", f"--prefix={copy}/", *tracked], cwd=ROOT, check=True)
+    return copy / "results" / "cpu"

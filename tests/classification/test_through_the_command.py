@@ -33,7 +33,7 @@ def test_always_saying_cancer_is_sensitive_in_a_new_and_in_a_released_record(tmp
         return row.sensitivity_mean, row.specificity_mean
 
     assert sensitivity_and_specificity() == (100, 0)
-    (path,) = tmp_path.rglob("runs/" + "?" * 20 + ".json")
+    (path,) = (path for path in tmp_path.rglob("runs/" + "?" * 20 + ".json") if '"first"' in path.read_text())
     released = json.loads(path.read_text())
     released["metrics"].update(sensitivity=0, specificity=100)
     path.write_text(json.dumps(released))
