@@ -162,9 +162,10 @@ def save_report(studies: dict[str, Study], verdicts: pd.DataFrame, figure: Figur
     )
 
     opening = _opening(first, verdicts, origin, rule, folder)
+    closing = _closing(request, studies, folder)
     for ending, is_whole in (("md", False), ("html", True)):
         sections = [_section(study, folder, is_whole) for study in studies.values()]
-        text = "\n\n".join([*opening, *filter(None, sections), *_closing(request, studies, folder)]) + "\n"
+        text = "\n\n".join([*opening, *filter(None, sections), *closing]) + "\n"
         write_text(folder / f"report.{ending}", _as_html(text, folder) if is_whole else text)
         say(f"Wrote {short_path(folder / f'report.{ending}')}")
 

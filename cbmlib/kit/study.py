@@ -15,9 +15,7 @@ from cbmlib.kit.analysis.published import published_for
 from cbmlib.kit.data.dataset import Dataset
 from cbmlib.kit.executors.job import Job
 from cbmlib.kit.experiments.experiment import Claim, Experiment
-from cbmlib.kit.experiments.outputs import (
-    output_folder,
-)
+from cbmlib.kit.experiments.outputs import output_folder
 from cbmlib.kit.experiments.params import dotted
 from cbmlib.kit.experiments.preview import preview
 from cbmlib.kit.experiments.request import make_request
