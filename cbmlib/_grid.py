@@ -14,6 +14,7 @@ from torch import Tensor
 Grid = int | Sequence[int]
 # How far each image's grid is shifted, in pixels: one (B, 1) tensor for each axis. Empty for a fixed grid.
 Offsets = Sequence[Tensor]
+ALL_BITS = -1  # An integer with every bit set.
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -47,26 +48,23 @@ def patch_means(values: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Te
     return values.flatten(1)
 
 
-def zero_patches(images: Tensor, hidden: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:
-    """Return a copy of `images` that is 0 in the patches where `hidden`, (B, patches), is true."""
-    kept = kept_bits(hidden).view(-1, *counts)
+def keep_patches(images: Tensor, kept: Tensor, counts: tuple[int, ...], offsets: Offsets) -> Tensor:
+    """Return `keep` for a `kept` of shape (B, patches)."""
+    kept = kept.view(-1, *counts)
     # Spread it over the pixels. The last axis is the slowest, so it goes while `kept` is small.
     for axis in range(len(counts), 0, -1):
         side, count = images.shape[axis + 1], counts[axis - 1]
         if offsets:
             kept = _take(kept, axis, _patches(side, count, kept.device, offsets[axis - 1]))
+        elif side % count == 0:
+            kept = kept.repeat_interleave(side // count, axis)
         else:
             kept = kept.index_select(axis, _patches(side, count, kept.device))
     return keep(images, kept)
 
 
-def kept_bits(hidden: Tensor) -> Tensor:
-    """Return integers with no bit set where `hidden` is true, and all bits elsewhere."""
-    return hidden.int().sub_(1)
-
-
 def keep(images: Tensor, kept: Tensor) -> Tensor:
-    """Return a copy of `images` that is 0 in every channel where the `kept_bits`, (B, *sides), are."""
+    """Return a copy of `images` that is 0 where `kept`, (B, *sides), is 0 and not `ALL_BITS`."""
     integer = _INTEGER_OF_SIZE.get(images.element_size())
     if integer is None or images.requires_grad or not images.is_cpu or torch.compiler.is_compiling():
         return torch.where(kept[:, None] == 0, images.new_zeros(()), images)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cbmlib._checks import check_channels_first, check_number
-from cbmlib._grid import keep, kept_bits
+from cbmlib._grid import keep
 from cbmlib._samples import change_sample
 from cbmlib._workers import Drawing
 
@@ -34,7 +34,7 @@ def zero_where_all(images: Tensor, bands: Sequence[Tensor]) -> Tensor:
     hidden = bands[0]
     for band in bands[1:]:
         hidden = hidden[..., None] & band.view(len(band), *[1] * (hidden.ndim - 1), band.shape[1])
-    return keep(images, kept_bits(hidden))
+    return keep(images, hidden.int().sub_(1))  # All bits set, or none.
 
 
 class Cutout(Drawing):

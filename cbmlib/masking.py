@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cbmlib import _checks, _workers
-from cbmlib._grid import Grid, per_axis, zero_patches
+from cbmlib._grid import ALL_BITS, Grid, keep_patches, per_axis
 from cbmlib._samples import like, plain
 from cbmlib.saliency import shifted_saliency
 from cbmlib.schedules import check_ratios
@@ -68,9 +68,9 @@ def hide_patches(
         drawn = torch.where(torch.arange(draws, device=images.device) < count, drawn, patches)
 
     # Set the pixels of the others to 0.
-    hidden = torch.zeros(len(images), patches + 1, dtype=torch.bool, device=images.device)
-    hidden = hidden.scatter_(1, drawn, True)[:, :patches]
-    return like(images, zero_patches(pixels, hidden, grid, offsets))
+    kept = torch.full((pixels.shape[0], patches + 1), ALL_BITS, dtype=torch.int32, device=pixels.device)
+    kept = kept.scatter_(1, drawn, 0)[:, :patches]
+    return like(images, keep_patches(pixels, kept, grid, offsets))
 
 
 def mask_patches(
