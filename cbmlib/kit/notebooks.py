@@ -28,11 +28,15 @@ def code_cells(path: Path, tag: str | None = None) -> list[dict[str, Any]]:
         cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
         cells = [{"source": "".join(c["source"]), "tags": c["metadata"].get("tags", [])} for c in cells]
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"{path} is not a whole notebook ({first_line(error)}); "
-            "save it as UTF-8 with no merge conflict, or move it away and run `cbm copy`"
-        ) from None
+        raise damaged(path, error) from None
     return [cell for cell in cells if tag is None or tag in cell["tags"]]
+
+
+def damaged(path: Path, error: Exception) -> UserError:
+    return UserError(
+        f"{path} is not a whole notebook ({first_line(error)}); "
+        "save it as UTF-8 with no merge conflict, or move it away and run `cbm copy`"
+    )
 
 
 def _tagged_code(path: Path, tag: str) -> ast.Module:

@@ -88,6 +88,19 @@ def test_names_in_a_plan_and_in_claims_ignore_letter_case():
     assert design_of("table2", "smoke").experiment.claims[-1].text == "Mine"
 
 
+def test_a_misspelt_profile_in_a_plan_is_refused():
+    edit("params/plan.yaml", "\ncpu:", "\ncpus:")
+    with pytest.raises(UserError, match="plan.yaml.*did you mean 'cpu'"):
+        load_planned_seeds("cpu")
+
+
+@pytest.mark.parametrize("version", ["44", '"four"', "null"])
+def test_a_notebook_of_no_known_format_is_named(version):
+    edit(NOTEBOOK, '"nbformat": 4', f'"nbformat": {version}')
+    with pytest.raises(UserError, match="table2.ipynb is not a whole notebook"):
+        targets.run_one("table2", {"profile": "smoke"}, None)
+
+
 def test_a_misspelt_section_of_recipes_is_refused():
     edit("params/recipes.yaml", "\nrules:", "\nrule:")
     with pytest.raises(UserError, match="recipes.yaml.*did you mean 'rules'"):

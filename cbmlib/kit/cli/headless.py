@@ -17,7 +17,7 @@ import psutil
 from papermill.parameterize import parameterize_notebook
 
 from cbmlib.kit.experiments.request import CLOCK_STARTED
-from cbmlib.kit.notebooks import notebook_parameters
+from cbmlib.kit.notebooks import damaged, notebook_parameters
 from cbmlib.kit.support.errors import UserError
 from cbmlib.kit.support.files import write_text
 
@@ -104,7 +104,10 @@ def _with_parameters(source: Path, options: dict[str, Any]) -> Any:
 
 
 def _read(source: Path) -> Any:
-    notebook = nbformat.reads(source.read_bytes(), as_version=4)
+    try:
+        notebook = nbformat.reads(source.read_bytes(), as_version=4)
+    except Exception as error:  # nbformat has no one class for its errors.
+        raise damaged(source, error) from None
     notebook.metadata.setdefault("papermill", {})
     for cell in notebook.cells:
         cell.metadata.setdefault("tags", [])

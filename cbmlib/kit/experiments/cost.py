@@ -104,4 +104,4 @@ def _samples_an_epoch(condition: Condition, size: tuple[int, int] | None) -> tup
 def _load(recipe: Recipe) -> Hashable:
     """What in a recipe the time of an epoch depends on."""
     sizes = (recipe.side, recipe.volume_shape, recipe.batch_size, recipe.train_images, recipe.test_images)
-    return recipe.model, recipe.width, recipe.dataset, *sizes, recipe.evaluate_every
+    return recipe.model, recipe.width, recipe.dataset, *sizes, recipe.evaluate_every, recipe.fit_head

@@ -127,7 +127,11 @@ def parse_named(kind: type[Section], sections: object, where: str) -> dict[str, 
 
 def load_planned_seeds(profile: str) -> list[PlannedSeeds]:
     path = kit_file("params/plan.yaml")
-    return [PlannedSeeds.parse(line, str(path)) for line in _items(read_params(path), profile, str(path))]
+    plans, profiles = read_params(path), kit_names("params/profiles", ".yaml")
+    for name in plans:
+        if name not in profiles:
+            raise unknown("profile", name, profiles, str(path))
+    return [PlannedSeeds.parse(line, str(path)) for line in _items(plans, profile, str(path))]
 
 
 def dotted(tree: Mapping[str, Any]) -> Tree:
