@@ -87,7 +87,14 @@ def test_frozen_features_are_handed_over_if_they_win_on_validation_and_are_no_ma
     assert "frozen features" in trained and masking == "Masking: CBM hurt."
     assert "(Frozen features, seed 0)" in model and "Frozen features against Conventional" in text
     assert "(Conventional, seed 1)" in answer(conventional=PLAIN, frozen=(BETTER, [75] * 3))
-    assert "(Frozen features, seed 0)" in answer(conventional=PLAIN, frozen=(WORSE, [81] * 3))
+
+
+def test_an_arm_replaces_frozen_features_only_by_more_than_one_of_the_100_validation_samples(answer):
+    kept = answer(conventional=PLAIN, frozen=(WORSE, [80] * 3))
+    assert "(Frozen features, seed 0)" in kept and "more than one sample" in kept
+    assert "(Conventional, seed 1)" in answer(
+        conventional=(PLAIN[0], [81, 82, 81]), frozen=(BETTER, [80] * 3)
+    )
 
 
 def test_a_first_model_is_offered_once_a_frozen_run_has_learnt(answer):

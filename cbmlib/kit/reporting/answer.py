@@ -78,9 +78,8 @@ def _answer(
                 figures.append(sentence)
                 if name not in frozen and baseline not in frozen:
                     effects[first_run(arm).label] = effect
-    # Frozen features come first, so that the simplest model wins a tie.
     acting = {name: arms[name] for name in (*frozen, *arms) if not conditions[name].idle}
-    candidates, ranking = _best_first(acting, metric)
+    candidates, ranking = _best_first(acting, frozen, metric)
     offer, advice = _offer(design.request, conditions, candidates, metric, sample)
     trained = recipe_text(conditions[first.arm], first.details.get("train_samples"))
     if frozen and first.arm not in frozen:
@@ -133,13 +132,18 @@ def _whether_it_helped(design: Design, effects: dict[str, str]) -> str:
     return f"Masking: {'; '.join(parts)}."
 
 
-def _best_first(arms: dict[str, Arm], metric: str) -> tuple[list[Any], str]:
+def _best_first(arms: dict[str, Arm], frozen: list[str], metric: str) -> tuple[list[Any], str]:
     """Order the finished runs by their arm's validation score and then by their own, and say how."""
     named = metric_named(metric)
     scores = {name: _validation_scores(arm, metric) for name, arm in arms.items()}
     means = {name: fmean(by_seed.values()) for name, by_seed in scores.items() if by_seed}
-    # Sorting is stable, so a tie goes to the earlier arm or seed.
-    ranked = sorted(arms, key=lambda name: -named.direction * means[name] if name in means else math.inf)
+    merits = {name: named.direction * mean for name, mean in means.items()}
+    # By luck alone, the best of several arms often leads by a sample. The simplest model wins such a tie.
+    for name in set(frozen) & set(merits) if named.in_percent else ():
+        samples = max(run.details.get("validation_samples", 0) for run in arms[name].values())
+        merits[name] += 100 / (samples or math.inf) + 1e-6
+    # Sorting is stable, so any other tie goes to the earlier arm or seed.
+    ranked = sorted(arms, key=lambda name: -merits.get(name, -math.inf))
     runs = []
     for name in ranked:
         seeds = sorted(arms[name], key=lambda seed: -named.direction * scores[name].get(seed, 0))
@@ -149,7 +153,10 @@ def _best_first(arms: dict[str, Arm], metric: str) -> tuple[list[Any], str]:
     ranking = [
         f"{first_run(arms[name]).label} {means[name]:.{named.digits}f}" for name in ranked if name in means
     ]
-    return runs, f"The choice rests on mean validation {named.phrase} alone: {'; '.join(ranking)}."
+    sentence = f"The choice rests on mean validation {named.phrase} alone: {'; '.join(ranking)}."
+    if ranked[0] in frozen:
+        sentence += " To replace frozen features, an arm must lead them by more than one sample."
+    return runs, sentence
 
 
 def _offer(
