@@ -48,6 +48,17 @@ def advice(committed):
     yield "misses three of its four aims"
 
 
+def ratios(committed):
+    rows = pd.read_csv(committed / "figure4.csv").set_index("regime")
+    means = rows["mean"].drop("conventional").rename(lambda arm: arm.removeprefix("max_ratio_"))
+    plain = [
+        json.loads((committed / f"runs/{key}.json").read_text())["metrics"]["accuracy"]
+        for key in rows.runs["conventional"].split()[: rows.n["max_ratio_0.4"]]
+    ]
+    gains = means - sum(plain) / len(plain)
+    yield f"gone at {gains[gains <= 0].index[0]}, and from {gains[gains < -2].index[0]} it does harm"
+
+
 def gpu_cost(committed):
     yield f"is {sum(len(condition.seeds) for condition in design_of('table2', 'paper').conditions)} runs"
     manual = (ROOT / "docs/performance.md").read_text()
@@ -57,7 +68,7 @@ def gpu_cost(committed):
 
 def test_each_figure_has_its_source(committed):
     prose = " ".join(re.sub(CODE_AND_LINKS, " ", README).split())
-    for source in (advice, table2, gpu_cost):
+    for source in (advice, table2, ratios, gpu_cost):
         for phrase in source(committed):
             assert phrase in prose
             prose = prose.replace(phrase, "")
