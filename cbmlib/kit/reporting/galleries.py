@@ -49,10 +49,12 @@ def plot_arms(rows: Mapping[str, Sequence[tuple[int, np.ndarray, dict[str, float
         axes[number, 0].set_ylabel(textwrap.fill(label, 16))
         for axis, (epoch, picture, applied) in zip(axes[number], views, strict=False):
             axis.imshow(picture, interpolation="nearest")
-            values = [f"{what.replace('_', ' ')} {value:.2g}" for what, value in applied.items()]
+            values = [f"{what.replace('_', ' ')} {value:.3g}" for what, value in applied.items()]
             axis.set_xlabel("\n".join(values), fontsize=6.5)
             axis.set_title(f"Epoch {epoch}" if number == 0 else "")
             bare(axis)
+        for unused in axes[number, len(views) :]:
+            unused.set_axis_off()
     return figure
 
 

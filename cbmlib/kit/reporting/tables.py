@@ -123,7 +123,8 @@ def differences_table(runs: pd.DataFrame, metrics: Sequence[str]) -> Table:
     for row, time in zip(shown.values(), gains.relative_time, strict=False):
         row["Time (×)"] = NOTHING if math.isnan(time) else f"{time:.2f}"
     description = (
-        "Each arm minus its baseline, with the 95% interval over the seeds that both have. Time is a "
+        "Each arm minus its baseline, with the 95% interval over the seeds that both have. On your own "
+        "data, or where the seeds agree exactly, it also counts the size of the test set. Time is a "
         "multiple of the baseline's on like hardware and, on a CPU, at about the same hour."
     )
     numbers = _of_finished_runs(gains, ["metric", "difference", "low", "high", "n", "relative_time"])
