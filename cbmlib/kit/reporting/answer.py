@@ -139,9 +139,10 @@ def _best_first(arms: dict[str, Arm], frozen: list[str], metric: str) -> tuple[l
     means = {name: fmean(by_seed.values()) for name, by_seed in scores.items() if by_seed}
     merits = {name: named.direction * mean for name, mean in means.items()}
     # By luck alone, the best of several arms often leads by a sample. The simplest model wins such a tie.
-    for name in set(frozen) & set(merits) if named.in_percent else ():
-        samples = max(run.details.get("validation_samples", 0) for run in arms[name].values())
-        merits[name] += 100 / (samples or math.inf) + 1e-6
+    for name in frozen:
+        if name in merits and named.in_percent:
+            samples = max(run.details.get("validation_samples", 0) for run in arms[name].values())
+            merits[name] += 100 / (samples or math.inf) + 1e-6
     # Sorting is stable, so any other tie goes to the earlier arm or seed.
     ranked = sorted(arms, key=lambda name: -merits.get(name, -math.inf))
     runs = []
