@@ -1,4 +1,4 @@
-note: A reduced protocol, with a short schedule and a subset of each of the paper's data sets; its figures are not comparable with the published ones.
+note: A reduced protocol, with a short schedule and, in most runs, a subset of the data; its figures are not comparable with the published ones.
 evidence: true
 seeds: [0, 1, 2]
 substitutes:

@@ -28,6 +28,15 @@ def table2(committed):
     yield f"{recipe['train_images']:,} training images and {recipe['epochs']} epochs"
 
 
+def all_images(committed):
+    means = pd.read_csv(committed / "full_cifar.csv").set_index("regime")["mean"]
+    claims = pd.read_csv(committed / "claims.csv").set_index("Claim")
+    claim = claims.loc["CBM beats conventional training on all of CIFAR-10"]
+    seeds = claim.Measured.split(", ")[-1]
+    scores = f"{means.conventional_full:.2f}% and {means.cbm_full:.2f}%"
+    yield f"{scores} after {seeds}, so that claim has {claim.Verdict}"
+
+
 def advice(committed):
     for case, table, dataset, suffix, column in (
         ("no augmentation", "recommended", "cifar10", "", "mean"),
@@ -68,7 +77,7 @@ def gpu_cost(committed):
 
 def test_each_figure_has_its_source(committed):
     prose = " ".join(re.sub(CODE_AND_LINKS, " ", README).split())
-    for source in (advice, table2, ratios, gpu_cost):
+    for source in (advice, table2, all_images, ratios, gpu_cost):
         for phrase in source(committed):
             assert phrase in prose
             prose = prose.replace(phrase, "")
