@@ -78,6 +78,7 @@ def _answer(
                 figures.append(sentence)
                 if name not in frozen and baseline not in frozen:
                     effects[first_run(arm).label] = effect
+    # Frozen features come first, so that they also win an exact tie in a metric that is no percentage.
     acting = {name: arms[name] for name in (*frozen, *arms) if not conditions[name].idle}
     candidates, ranking = _best_first(acting, frozen, metric)
     offer, advice = _offer(design.request, conditions, candidates, metric, sample)
@@ -142,7 +143,7 @@ def _best_first(arms: dict[str, Arm], frozen: list[str], metric: str) -> tuple[l
     for name in frozen:
         if name in merits and named.in_percent:
             samples = max(run.details.get("validation_samples", 0) for run in arms[name].values())
-            merits[name] += 100 / (samples or math.inf) + 1e-6
+            merits[name] += 100 / (samples or math.inf) + 1e-6  # so that rounding cannot decide
     # Sorting is stable, so any other tie goes to the earlier arm or seed.
     ranked = sorted(arms, key=lambda name: -merits.get(name, -math.inf))
     runs = []
