@@ -7,6 +7,7 @@ import sys
 import tomllib
 from collections.abc import Iterable, Iterator
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -22,6 +23,9 @@ def requirements(extras: Iterable[str]) -> Iterator[Requirement]:
 
 
 def is_met(requirement: Requirement) -> bool:
+    # Servers often have OpenCV under another name, such as opencv-python-headless.
+    if requirement.name == "opencv-python":
+        return find_spec("cv2") is not None
     try:
         return requirement.specifier.contains(metadata.version(requirement.name), prereleases=True)
     except metadata.PackageNotFoundError:
