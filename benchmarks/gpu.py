@@ -34,7 +34,7 @@ def gpu(scratch: Path) -> None:
         models="resnet18",
         regimes="cbm",
         seeds="0",
-        settings="side=32",
+        settings="side=32 hold_out_validation=false refresh_statistics=false",  # as in Table 2
     )
     ((job,),) = study.jobs.values()
     # First, while this process does not hold the GPU, which in exclusive mode would shut the others out.
