@@ -113,6 +113,14 @@ def test_a_caption_counts_what_is_lacking_left_out_or_on_mixed_hardware():
     assert caption.count("Left out of CIFAR-10: 1,200 training copies of test pictures.") == 1
 
 
+def test_a_caption_gives_one_count_of_copies_where_machines_differ():
+    design = design_of("table2", "cpu")
+    found = [{}, {"data_notes": ["234 have copies"]}, {"data_notes": ["235 have copies"]}]
+    records = [record(design.conditions[0], seed, 50, details=some) for seed, some in enumerate(found)]
+    caption = caption_of(match(design, records))
+    assert "In CIFAR-10, 234 have copies." in caption and "235" not in caption
+
+
 def test_a_sweeps_caption_says_what_its_values_were_scored_on():
     assert "optimistic" in caption_of(invented({"grid_2": [1], "grid_4": [2]}, name="figure3"))
     assert "optimistic" not in caption_of(invented({"grid_4": [2]}, name="figure3"))

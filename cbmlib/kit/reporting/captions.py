@@ -186,6 +186,7 @@ def _mixes(runs: pd.DataFrame) -> str:
 
 def _about_the_data(design: Design, finished: pd.DataFrame) -> list[str]:
     notes = []
+    data_notes: dict[object, list[str]] = {}
     for run in finished.itertuples():
         if run.details.get("protocol"):
             notes.append(f"{run.details['protocol']}.")
@@ -193,7 +194,10 @@ def _about_the_data(design: Design, finished: pd.DataFrame) -> list[str]:
             f"{count:,} {what}" for what, count in run.details.get("left_out", {}).items() if count
         ]:
             notes.append(f"Left out of {run.data_label}: {listed(counts)}.")
-        notes += [f"In {run.data_label}, {note}." for note in run.details.get("data_notes", [])]
+        if found := run.details.get("data_notes"):
+            # A count of copies can differ by one between machines, so the first run speaks for its data.
+            first = data_notes.setdefault(run.data_label, found)
+            notes += [f"In {run.data_label}, {note}." for note in first]
         if has_unequal_classes(run.labels):
             notes.append(majority_text(run.labels, run.classes))
         if len(run.classes) == 2 and "sensitivity" in design.experiment.metrics:
