@@ -18,7 +18,8 @@ _COLOURS = 64  # of a stored picture, which keeps it to a few kilobytes
 def store_outputs(path: Path) -> None:
     """Run a notebook untouched, and keep what its cells give."""
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, record_timing=False, resources={"metadata": {"path": path.parent}}).execute()
+    beside_it = {"metadata": {"path": path.parent}}
+    NotebookClient(notebook, record_timing=False, coalesce_streams=True, resources=beside_it).execute()
     notebook.metadata.language_info = {"name": "python"}
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
         if picture := output.get("data", {}).get("image/png"):
