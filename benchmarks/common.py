@@ -40,7 +40,7 @@ def timed(function: Callable[[], object], clock: Clock = time.perf_counter) -> f
 
 def report(what: str, measured: str, target: str = "", met: bool | None = None) -> None:
     verdict = "" if met is None else f"  [target {target}: {'met' if met else 'MISSED'}]"
-    print(f"{what:<46}{measured}{verdict}", flush=True)
+    print(f"{what:<45} {measured}{verdict}", flush=True)
 
 
 def write_noise(folder: Path, train: int, test: int, suffix: str = "png", side: int = 32) -> Path:

@@ -37,6 +37,21 @@ def all_images(committed):
     yield f"{scores} after {seeds}, so that claim has {claim.Verdict}"
 
 
+def paper_size(committed):
+    rows = pd.read_csv(ROOT / "results/paper/table2.csv").query(
+        "model == 'resnet18' and dataset == 'cifar10'"
+    )
+    plain, cbm = (rows.set_index("regime").loc[arm] for arm in ("conventional", "cbm"))
+    assert "H100" in plain.hardware and plain.hardware == cbm.hardware
+    yield f"on an H100, conventional training scores {plain['mean']:.2f}% over {plain.n} seeds"
+    yield f"CBM {cbm['mean']:.2f}% in {cbm.n} seed"
+
+    for key in f"{plain.runs} {cbm.runs}".split():
+        history = json.loads((ROOT / f"results/paper/runs/{key}.json").read_text())["history"]
+        assert round(sum(epoch["seconds"] for epoch in history) / 60) == 5
+    yield "On the H100, the only GPU tried, a run takes about five minutes"
+
+
 def advice(committed):
     for case, table, dataset, suffix, column in (
         ("no augmentation", "recommended", "cifar10", "", "mean"),
@@ -77,7 +92,7 @@ def gpu_cost(committed):
 
 def test_each_figure_has_its_source(committed):
     prose = " ".join(re.sub(CODE_AND_LINKS, " ", README).split())
-    for source in (advice, table2, all_images, ratios, gpu_cost):
+    for source in (advice, table2, all_images, paper_size, ratios, gpu_cost):
         for phrase in source(committed):
             assert phrase in prose
             prose = prose.replace(phrase, "")

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from cbmlib.kit.support import extras
-from scripts.lacking import PROJECT, requirements
+from scripts.lacking import PROJECT, is_met, requirements
 
 ROOT = Path(__file__).parents[2]
 CONDA_NAMES = {"pytorch": "torch", "matplotlib-base": "matplotlib"}
@@ -78,6 +78,13 @@ def test_a_python_is_used_as_it_is_only_if_its_libraries_are_new_enough(make, tm
             "-n", "table2", f"PYTHON={sys.executable}", PYTHONPATH=with_version(tmp_path, "chardet", version)
         )
         assert ("--editable" in plan) == installs
+
+
+def test_opencv_counts_under_any_of_its_names(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.Distribution.discover", lambda **_: iter([]))
+    assert is_met(Requirement("opencv-python")) and not is_met(Requirement("pytest"))
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    assert not is_met(Requirement("opencv-python"))
 
 
 def test_conda_gets_only_what_the_target_needs_and_no_pins(make, tmp_path):

@@ -27,7 +27,7 @@ Events = queue.Queue[tuple["Worker", dict[str, Any] | None]]
 
 
 def workers_for(device: str, threads: int) -> int:
-    # Two processes on one GPU take turns. `make gpu-check` measures whether that pays.
+    # Two processes on one GPU take turns, which gained nothing on an H100.
     return cpu_workers(threads) if device == "cpu" else max(1, len(visible_gpus()))
 
 
