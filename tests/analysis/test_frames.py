@@ -24,7 +24,7 @@ def test_load_runs_tells_arms_apart(tmp_path):
     assert runs.key.is_unique and sorted(runs.status)[0] == "failed" and runs["cbm.grid"].max() == 8
     epochs = kit.load_runs(tmp_path, history=True, settings=True, fresh=True).query("regime == 'uniform'")
     assert epochs[["epoch", "accuracy", "status"]].to_numpy().tolist() == [[1, 3, "paused"], [2, 4, "paused"]]
-    assert kit.load_runs(tmp_path, "paper").empty
+    assert kit.load_runs(tmp_path, "paper", fresh=True).empty
     with pytest.raises(UserError, match="no such folder"):
         kit.load_runs(tmp_path / "resluts")
 

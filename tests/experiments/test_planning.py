@@ -15,7 +15,7 @@ def order(*studies):
 
 def test_the_cheapest_column_and_its_main_claim_come_first(tmp_path):
     asked = {"models": "resnet18", "datasets": "food101,cifar10", "seeds": "0,1", "hours": 1}
-    titles = order(study(tmp_path, profile="paper", **asked))
+    titles = order(study(tmp_path, profile="paper", fresh=True, **asked))
     assert titles[:5] == [
         *(f"resnet18 cifar10 {arm} seed {seed}" for seed in (0, 1) for arm in ("conventional", "cbm")),
         "resnet18 cifar10 cbs seed 0",
@@ -71,7 +71,7 @@ def test_the_time_left_counts_no_run_whose_data_must_still_be_fetched_by_hand(tm
 
 def test_a_dry_run_needs_no_data_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    flags = ["--profile=paper", "--models=resnet18", "--regimes=conventional,cbm", "--dry-run"]
+    flags = ["--profile=paper", "--models=resnet18", "--regimes=conventional,cbm", "--dry-run", "--fresh"]
     assert cli.main(["run", "table2", *flags]) == 0 and not list(tmp_path.iterdir())
     output = capsys.readouterr().out
     assert "Plan: 40 runs, 0 cached" in output and "Food-101: 5.0 GB" in output

@@ -66,7 +66,7 @@ def test_paper_without_a_gpu_gives_its_estimate_and_stops(tmp_path):
     arguments = {"profile": "paper", "models": "resnet18", "datasets": "cifar10", "settings": "device=cpu"}
     # 6 runs of 200 epochs: 50,000 images at 3 x 1.11 GFLOP, and 10,000 at 1.11.
     with pytest.raises(UserError, match=r"6 missing runs are about 0\.21 EFLOP.*FORCE=1"):
-        study(tmp_path, **arguments)
+        study(tmp_path, fresh=True, **arguments)
     assert len(study(tmp_path, force=True, **arguments).design.conditions) == 6
 
 
