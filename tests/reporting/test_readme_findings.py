@@ -29,12 +29,13 @@ def table2(committed):
 
 
 def all_images(committed):
-    means = pd.read_csv(committed / "full_cifar.csv").set_index("regime")["mean"]
-    claims = pd.read_csv(committed / "claims.csv").set_index("Claim")
-    claim = claims.loc["CBM beats conventional training on all of CIFAR-10"]
-    seeds = claim.Measured.split(", ")[-1]
-    scores = f"{means.conventional_full:.2f}% and {means.cbm_full:.2f}%"
-    yield f"{scores} after {seeds}, so that claim has {claim.Verdict}"
+    rows = pd.read_csv(committed / "full_cifar.csv").set_index("regime")
+    plain, cbm, cutout = (rows.loc[f"{arm}_full"] for arm in ("conventional", "cbm", "cutout"))
+    verdicts = pd.read_csv(committed / "claims.csv").set_index("Claim").Verdict
+    assert verdicts["CBM beats conventional training on all of CIFAR-10"] == "supported" and plain.n == cbm.n
+    yield f"{plain['mean']:.2f}% and {cbm['mean']:.2f}% over {cbm.n} seeds, and the gain holds"
+    assert verdicts["CBM beats Cutout on all of CIFAR-10 (not the paper's claim)"] == "contradicted"
+    yield f"Cutout still beats CBM there, with {cutout['mean']:.2f}% over {cutout.n} seeds"
 
 
 def paper_size(committed):
