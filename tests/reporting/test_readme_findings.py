@@ -39,16 +39,15 @@ def all_images(committed):
 
 
 def paper_size(committed):
-    rows = pd.read_csv(ROOT / "results/paper/table2.csv").query(
-        "model == 'resnet18' and dataset == 'cifar10'"
-    )
+    paper = committed.parent / "paper"
+    rows = pd.read_csv(paper / "table2.csv").query("model == 'resnet18' and dataset == 'cifar10'")
     plain, cbm = (rows.set_index("regime").loc[arm] for arm in ("conventional", "cbm"))
     assert "H100" in plain.hardware and plain.hardware == cbm.hardware
     yield f"on an H100, conventional training scores {plain['mean']:.2f}% over {plain.n} seeds"
     yield f"CBM {cbm['mean']:.2f}% in {cbm.n} seed"
 
     for key in f"{plain.runs} {cbm.runs}".split():
-        history = json.loads((ROOT / f"results/paper/runs/{key}.json").read_text())["history"]
+        history = json.loads((paper / f"runs/{key}.json").read_text())["history"]
         assert round(sum(epoch["seconds"] for epoch in history) / 60) == 5
     yield "On the H100, the only GPU tried, a run takes about five minutes"
 
